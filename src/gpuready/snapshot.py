@@ -10,10 +10,10 @@ from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, cast
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
 from gpuready.collector.redact import redact
-from gpuready.errors import InputError, NeedsLiveHost, Unknown
+from gpuready.errors import NeedsLiveHost, Unknown
 
 MAX_SNAPSHOT_BYTES = 256 * 1024 * 1024
 
@@ -218,26 +218,6 @@ def derived(
         return cast(Result, host._derived[key])
 
     return cached
-
-
-def load_snapshot(path: Path) -> Snapshot:
-    try:
-        if path.stat().st_size > MAX_SNAPSHOT_BYTES:
-            raise InputError(f"{path}: larger than {MAX_SNAPSHOT_BYTES >> 20} MiB")
-        document = json.loads(path.read_bytes())
-        if isinstance(document, dict) and not document.get("name"):
-            document["name"] = path.stem
-        return Snapshot.model_validate(document)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{error.lineno}: not a snapshot: {error.msg}") from error
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise InputError(f"{path}: not a format 1 snapshot: {where}: {first['msg']}") from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not a snapshot: {error}") from error
 
 
 @derived

@@ -3,7 +3,7 @@
 import pytest
 
 from gpuready.model import containerd
-from gpuready.snapshot import load_snapshot
+from gpuready.snapshot_files import load_snapshot
 from tests.support.command_line import run
 
 pytestmark = pytest.mark.extended

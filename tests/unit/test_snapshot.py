@@ -9,7 +9,7 @@ import zstandard
 from gpuready.collector import main
 from gpuready.collector.gatherer import Gatherer
 from gpuready.errors import InputError, NeedsLiveHost, Unknown
-from gpuready.snapshot import load_snapshot
+from gpuready.snapshot_files import load_snapshot
 from gpuready.tree_snapshot import snapshot_tree
 
 CONF = "/etc/modprobe.d/a.conf"

@@ -19,7 +19,8 @@ from gpuready.inventory.target import JUMP_KEY, Target
 from gpuready.local_snapshot import snapshot_here
 from gpuready.policy.document import Policy
 from gpuready.policy.host import BASELINE, HostPolicy
-from gpuready.snapshot import Snapshot, load_snapshot
+from gpuready.snapshot import Snapshot
+from gpuready.snapshot_files import load_snapshot, snapshot_paths
 from gpuready.suite.run import HostEvidence
 from gpuready.tree_snapshot import snapshot_tree
 
@@ -156,7 +157,7 @@ class Source(Fleet):
         return iter([HostEvidence(name, (), wanted, snapshot)])
 
     def _saved(self, policy: Policy | None) -> Iterator[HostEvidence]:
-        paths = list(dict.fromkeys(file for path in self.snapshots for file in _json_files(path)))
+        paths = snapshot_paths(self.snapshots)
         if self.limit:
             # Read twice, so that a fleet's snapshots are never all in memory.
             names = [Target(each.name, tuple(each.groups)) for each in map(load_snapshot, paths)]
@@ -166,13 +167,6 @@ class Source(Fleet):
             wanted = policy.for_host(snapshot.name, snapshot.groups) if policy else BASELINE
             usable = None if snapshot.unreachable else snapshot
             yield HostEvidence(snapshot.name, snapshot.groups, wanted, usable, snapshot.unreachable)
-
-
-def _json_files(path: Path) -> list[Path]:
-    files = sorted(path.glob("*.json")) if path.is_dir() else [path]
-    if not files:
-        raise InputError(f"{path}: holds no snapshot (*.json)")
-    return files
 
 
 def _saving(hosts: Iterable[HostEvidence], folder: Path) -> Iterator[HostEvidence]:
