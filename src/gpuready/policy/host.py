@@ -47,6 +47,19 @@ class HostPolicy(Section):
     monitoring: MonitoringPolicy = Field(default_factory=MonitoringPolicy)
 
     @property
+    def managed_driver(self) -> DriverPolicy | None:
+        """The driver that gpuready sets up. One that the site sets up is only checked."""
+        return self.driver if self.driver and self.driver.managed else None
+
+    def demands_of_driver(self, key: str) -> bool:
+        """A key's default binds only a driver that gpuready sets up."""
+        return bool(self.driver and (self.driver.managed or key in self.driver.model_fields_set))
+
+    @property
+    def enabled_mps(self) -> MpsPolicy | None:
+        return self.mps if self.mps and self.mps.enabled else None
+
+    @property
     def unit_names(self) -> list[str]:
         """The systemd units that the collector must gather for this policy."""
         mig = ["gpuready-mig.service"] if self.mig else []
@@ -54,7 +67,7 @@ class HostPolicy(Section):
 
     @model_validator(mode="after")
     def _device_plugin_can_work(self) -> Self:
-        self.cluster.refuse_conflicts(self.toolkit, self.mig, host_mps=self.mps is not None)
+        self.cluster.refuse_conflicts(self.toolkit, self.mig, host_mps=bool(self.enabled_mps))
         return self
 
 

@@ -28,6 +28,8 @@ PipeFolder = Annotated[
 
 
 class MpsPolicy(Section):
+    enabled: bool = True
+    """`false` stops gpuready's daemon and removes its service. With clients, that is a restart."""
     gpus: WholeGpus | None = None
     """The GPUs that the daemon serves. If not given, all that are not in MIG mode."""
     memory_limit: Size | None = None

@@ -24,8 +24,11 @@ OptionValue = Annotated[Text, matching(r"[\w./:;,=+-]+", "a value without spaces
 
 
 class DriverPolicy(Section):
+    managed: bool = True
+    """With `false`, the keys written here are checked, and `apply` leaves the driver and its
+    set-up to the site."""
     source: Annotated[Literal["nvidia", "distribution", "existing"], LowerCase] = "nvidia"
-    """Where packages come from. `existing` installs none and leaves them as found."""
+    """Where packages come from. `existing` installs none, and sets up the driver that is there."""
     version: Versions | None = None
     """A version or range. An installed version inside it stays; otherwise the newest is taken."""
     flavour: Annotated[Literal["auto", "open", "proprietary"], LowerCase] = "auto"
