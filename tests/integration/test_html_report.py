@@ -8,7 +8,7 @@ import pytest
 from gpuready.audit import unreachable
 from gpuready.findings import Finding, HostReport, Outcome, Severity
 from gpuready.reports import html
-from gpuready.reports.text import one_line, printable
+from gpuready.text import one_line, printable
 from tests.support.browser import CHROMIUM, Browser
 from tests.support.command_line import run_here
 from tests.support.reports import HOSTILE, fleet

@@ -14,9 +14,9 @@ from gpuready.cli.suite_options import SuiteChoice, suite_options
 from gpuready.errors import InputError
 from gpuready.findings import HostReport
 from gpuready.reports import differences
-from gpuready.reports.text import one_line
 from gpuready.saved_report import as_saved, distinct, read_json, reports_in
 from gpuready.suite.run import HostEvidence, Suite
+from gpuready.text import one_line
 from gpuready.yaml_file import did_you_mean
 
 

@@ -18,10 +18,10 @@ from gpuready.inventory.host_list import listed_targets
 from gpuready.inventory.target import Target
 from gpuready.policy.host import HostPolicy
 from gpuready.reports import proposed_policy, terminal
-from gpuready.reports.text import one_line
 from gpuready.snapshot import Snapshot
 from gpuready.suite.catalogue import load_checks
 from gpuready.suite.proposal import propose
+from gpuready.text import one_line
 
 FILES = ("inventory.py", "policy.yaml")
 

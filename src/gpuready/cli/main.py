@@ -8,7 +8,7 @@ from typing import NoReturn
 import click
 
 from gpuready.errors import InputError, Unknown
-from gpuready.reports.text import printable
+from gpuready.text import printable
 
 # Each is `command` in the module of its name, imported only when it is asked for.
 # --help lists them in this order.

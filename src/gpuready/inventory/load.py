@@ -20,7 +20,7 @@ from gpuready.inventory.python_file import python_targets
 from gpuready.inventory.target import POLICY_KEY, Target
 from gpuready.inventory.yaml_inventory import InventoryFile, yaml_targets
 from gpuready.policy.document import Policy
-from gpuready.reports.text import one_line
+from gpuready.text import one_line
 from gpuready.yaml_file import MAX_BYTES, read_yaml
 
 _YAML_SUFFIXES = (".yaml", ".yml", ".json")

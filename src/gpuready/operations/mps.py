@@ -11,8 +11,8 @@ from gpuready.operations import files, units
 from gpuready.operations.session import Session, Stop
 from gpuready.operations.steps import Change, step
 from gpuready.policy.mps import MpsPolicy
-from gpuready.reports.text import counted
 from gpuready.snapshot import Snapshot
+from gpuready.text import counted
 from gpuready.wanted import mps as wanted
 from gpuready.wanted.caps import lists_gpus
 

@@ -12,10 +12,10 @@ from gpuready.model.units import live_unit
 from gpuready.operations.endings import Stop
 from gpuready.operations.lock import operator
 from gpuready.operations.session import Session
-from gpuready.reports.text import one_line
 from gpuready.rollout.gate import baseline_outcomes
 from gpuready.rollout.history import KEPT_RECORDS, History, Record, policy_digest
 from gpuready.templates import render
+from gpuready.text import one_line
 
 HISTORY_FILE = "/var/lib/gpuready/history.json"
 BACKUP_FOLDER = "/var/lib/gpuready/backups"

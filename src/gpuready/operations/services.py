@@ -15,8 +15,8 @@ from gpuready.operations.agenda import Service, Shortfall
 from gpuready.operations.guards import protect_containers
 from gpuready.operations.session import Session, Stop
 from gpuready.operations.steps import Change
-from gpuready.reports.text import counted
 from gpuready.snapshot import Snapshot
+from gpuready.text import counted
 
 CONFIRM_SECONDS = 30
 _CONTAINERD_TASKS = "/run/containerd/io.containerd.runtime.v2.task/*/*/init.pid"

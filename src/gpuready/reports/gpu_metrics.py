@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from gpuready.model.gpu_listing import Gpu, GpuListing
 from gpuready.model.gpu_users import WorkloadUse
-from gpuready.reports.text import one_line
+from gpuready.text import one_line
 
 _PLACE = ("gpu", "gpu_instance")
 _WORKLOAD = ("workload", "kind", "pod_namespace", "pod_name")

@@ -7,7 +7,7 @@ import click
 from gpuready.model.gpu_listing import Gpu, GpuListing
 from gpuready.model.gpu_users import Process
 from gpuready.reports.terminal import wrapped
-from gpuready.reports.text import counted, one_line, printable
+from gpuready.text import counted, one_line, printable
 
 _HEADINGS = ("GPU", "MINOR", "NAME", "BUS", "MEMORY (MiB)", "BUSY", "UUID")
 

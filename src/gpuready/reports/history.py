@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import click
 
 from gpuready.reports.json_report import hosts_document
-from gpuready.reports.text import one_line
 from gpuready.rollout.outcome import HostRun
+from gpuready.text import one_line
 
 
 def render_history(runs: Sequence[HostRun]) -> str:

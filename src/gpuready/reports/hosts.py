@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Collection
 
 from gpuready.host_names import fold_host_names
-from gpuready.reports.text import one_line
+from gpuready.text import one_line
 
 IN_A_COLUMN, IN_A_HEADING = 50, 200
 

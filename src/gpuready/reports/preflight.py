@@ -9,7 +9,7 @@ from gpuready.findings import Finding, HostReport, Outcome
 from gpuready.host_names import fold_host_names
 from gpuready.reports.json_report import host_fields, hosts_document
 from gpuready.reports.terminal import as_text, findings_lines
-from gpuready.reports.text import counted, one_line
+from gpuready.text import counted, one_line
 
 MAX_NAMED_BLOCKERS = 4
 

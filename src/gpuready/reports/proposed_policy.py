@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import yaml
 
 from gpuready import templates
-from gpuready.reports.text import one_line
 from gpuready.suite.proposal import Line
+from gpuready.text import one_line
 
 
 def render(name: str, lines: Sequence[Line]) -> str:

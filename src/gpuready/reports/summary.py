@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from gpuready.findings import PROBLEMS, UNREACHABLE, Finding, HostReport, Outcome
-from gpuready.reports.text import counted
+from gpuready.text import counted
 
 _COUNT_WORDS = {
     Outcome.FAIL: "failed",

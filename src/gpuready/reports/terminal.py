@@ -23,7 +23,7 @@ from gpuready.reports.summary import (
     names_of,
     standings,
 )
-from gpuready.reports.text import counted, one_line, printable
+from gpuready.text import counted, one_line, printable
 
 MAX_EVIDENCE_LINES = 6
 MAX_IDS = 4
