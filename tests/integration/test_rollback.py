@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gpuready.reports.history import render_history, render_history_json
-from gpuready.rollout.history import History, runs_to_undo
+from gpuready.runs.history import History, runs_to_undo
 from tests.support.rolling import Bench
 
 KEPT, MADE, REMOVED = "/etc/it's kept", "/etc/made", "/etc/removed"

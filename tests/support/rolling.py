@@ -17,8 +17,8 @@ from gpuready.inventory.target import Target
 from gpuready.operations import files, lock, settle
 from gpuready.operations.session import Consent
 from gpuready.operations.steps import Change, step
-from gpuready.rollout.history import History
 from gpuready.rollout.host import Runner
+from gpuready.runs.history import History
 from gpuready.suite.run import Suite
 
 

@@ -13,10 +13,10 @@ from gpuready.errors import InputError
 from gpuready.findings import Finding, Outcome, Severity
 from gpuready.inventory.target import Target
 from gpuready.reports.changes import render_plan, render_result_json, result_summary
-from gpuready.rollout.history import History, new_run_id
-from gpuready.rollout.outcome import Event, HostRun
 from gpuready.rollout.retry import load_result
 from gpuready.rollout.waves import Wave
+from gpuready.runs.history import History, new_run_id
+from gpuready.runs.outcome import Event, HostRun
 
 CHANGE = Event("change", "change /etc/a", "+1")
 DEAD = Finding("host.reachable", Outcome.UNKNOWN, Severity.CRITICAL, "no answer")

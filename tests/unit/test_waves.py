@@ -4,8 +4,8 @@ from gpuready.errors import InputError
 from gpuready.findings import Finding, Outcome, Severity, exit_status
 from gpuready.inventory.target import Target
 from gpuready.rollout import waves
-from gpuready.rollout.history import History
-from gpuready.rollout.outcome import Event, HostRun
+from gpuready.runs.history import History
+from gpuready.runs.outcome import Event, HostRun
 
 FLEET = [Target(f"gpu{number:02}") for number in range(25)]
 EVENTS = {

@@ -14,7 +14,7 @@ from gpuready.cli.rolling import Pace, pace_options, roll_out
 from gpuready.cli.sources import Fleet
 from gpuready.errors import InputError, Unknown
 from gpuready.host_names import fold_host_names
-from gpuready.rollout.history import runs_to_undo
+from gpuready.runs.history import runs_to_undo
 from gpuready.text import one_line
 
 

@@ -14,7 +14,7 @@ from gpuready.errors import InputError
 from gpuready.inventory.target import Target
 from gpuready.reports.changes import render_plan, render_result_json, result_summary
 from gpuready.rollout import waves
-from gpuready.rollout.outcome import HostRun
+from gpuready.runs.outcome import HostRun
 
 if TYPE_CHECKING:
     from gpuready.rollout.host import Runner

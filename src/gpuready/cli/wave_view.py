@@ -11,8 +11,8 @@ from rich.text import Text
 
 from gpuready.host_names import fold_host_names
 from gpuready.reports.changes import event_line
-from gpuready.rollout.outcome import Event, HostRun
 from gpuready.rollout.waves import Wave
+from gpuready.runs.outcome import Event, HostRun
 from gpuready.text import one_line
 
 _SHOWN_HOSTS = 16

@@ -5,12 +5,11 @@ from contextlib import suppress
 
 from gpuready.errors import Unknown
 from gpuready.findings import Finding
-from gpuready.operations import draining, records
+from gpuready.operations import draining, gate, records
 from gpuready.operations.endings import Stop
 from gpuready.operations.session import Session
 from gpuready.policy.host import BASELINE
-from gpuready.rollout import gate
-from gpuready.rollout.outcome import Event
+from gpuready.runs.outcome import Event
 
 
 def close(session: Session) -> None:

@@ -9,11 +9,11 @@ from gpuready.errors import Unknown
 from gpuready.model.holders import gpu_work
 from gpuready.operations import records
 from gpuready.operations.endings import Deferred, Stop
+from gpuready.operations.gate import baseline_outcomes
 from gpuready.operations.lock import LEASE_SECONDS
 from gpuready.operations.session import BOOT_ID, Session
 from gpuready.operations.turns import turns_of
-from gpuready.rollout.gate import baseline_outcomes
-from gpuready.rollout.outcome import Event
+from gpuready.runs.outcome import Event
 
 _NAMED_JOBS = 5
 

@@ -10,10 +10,10 @@ from gpuready.model.packages import installed_packages
 from gpuready.model.system import runs_systemd
 from gpuready.model.units import live_unit
 from gpuready.operations.endings import Stop
+from gpuready.operations.gate import baseline_outcomes
 from gpuready.operations.lock import operator
 from gpuready.operations.session import Session
-from gpuready.rollout.gate import baseline_outcomes
-from gpuready.rollout.history import KEPT_RECORDS, History, Record, policy_digest
+from gpuready.runs.history import KEPT_RECORDS, History, Record, policy_digest
 from gpuready.templates import render
 from gpuready.text import one_line
 

@@ -14,8 +14,8 @@ from gpuready.operations.records import BACKUP_FOLDER
 from gpuready.operations.session import Session, Stop
 from gpuready.operations.steps import Change, step
 from gpuready.remote.shell import run_script
-from gpuready.rollout.history import Record
-from gpuready.rollout.outcome import Event
+from gpuready.runs.history import Record
+from gpuready.runs.outcome import Event
 from gpuready.snapshot import Snapshot
 
 

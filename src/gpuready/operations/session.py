@@ -26,8 +26,8 @@ from gpuready.policy.document import Policy
 from gpuready.policy.host import HostPolicy
 from gpuready.remote.evidence import take_snapshot
 from gpuready.remote.shell import last_words, run_script
-from gpuready.rollout.history import History, Kind, Record, new_run_id
-from gpuready.rollout.outcome import Event
+from gpuready.runs.history import History, Kind, Record, new_run_id
+from gpuready.runs.outcome import Event
 from gpuready.snapshot import Snapshot
 
 __all__ = ["BOOT_ID", "Consent", "Session", "Stop", "current_policy"]

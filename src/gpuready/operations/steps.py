@@ -17,7 +17,7 @@ from gpuready.operations import closing, draining, records
 from gpuready.operations.endings import Deferred, Stop
 from gpuready.operations.session import Session
 from gpuready.operations.turns import turns_of
-from gpuready.rollout.outcome import Event
+from gpuready.runs.outcome import Event
 
 Parameters = ParamSpec("Parameters")
 

@@ -7,7 +7,7 @@ import click
 
 from gpuready.host_names import fold_host_names
 from gpuready.reports.json_report import host_fields, hosts_document
-from gpuready.rollout.outcome import UNFINISHED, Event, HostRun
+from gpuready.runs.outcome import UNFINISHED, Event, HostRun
 from gpuready.text import counted, one_line, printable
 
 _MARKS = {

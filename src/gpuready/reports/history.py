@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from gpuready.reports.json_report import hosts_document
-from gpuready.rollout.outcome import HostRun
+from gpuready.runs.outcome import HostRun
 from gpuready.text import one_line
 
 

@@ -15,8 +15,8 @@ from gpuready.operations import records, rollback, settle
 from gpuready.operations.session import Consent, Session, Stop
 from gpuready.policy.host import BASELINE
 from gpuready.rollout import deploys
-from gpuready.rollout.history import new_run_id
-from gpuready.rollout.outcome import Event, HostRun
+from gpuready.runs.history import new_run_id
+from gpuready.runs.outcome import Event, HostRun
 from gpuready.suite.run import HostEvidence, Suite
 
 

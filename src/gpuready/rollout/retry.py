@@ -7,8 +7,8 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from gpuready.errors import InputError
-from gpuready.rollout.history import RunId
-from gpuready.rollout.outcome import UNFINISHED, Status
+from gpuready.runs.history import RunId
+from gpuready.runs.outcome import UNFINISHED, Status
 
 MAX_RESULT_BYTES = 1 << 30
 

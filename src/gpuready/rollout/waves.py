@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from gpuready.errors import InputError
 from gpuready.inventory.target import Target
-from gpuready.rollout.outcome import HostRun
+from gpuready.runs.outcome import HostRun
 
 # Hosts whose change can be finished go first, since only those can prove it.
 _ORDER = ("changed", "deferred", "failed")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gpuready.findings import Finding, HostReport, Outcome
-from gpuready.rollout.history import History
+from gpuready.runs.history import History
 from gpuready.suite.catalogue import APPLIED
 
 Status = Literal["unchanged", "changed", "deferred", "failed", "unreachable", "not-reached"]
