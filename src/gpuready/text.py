@@ -1,6 +1,7 @@
 """Keeps text from a host as text."""
 
 import re
+from collections.abc import Iterable
 
 # Controls, bidirectional overrides, line separators, and what UTF-8 or XML cannot hold.
 _UNSAFE = re.compile(
@@ -20,6 +21,13 @@ def one_line(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def some(names: Iterable[str], limit: int = 3, separator: str = ", ") -> str:
+    """The first few, each once, and a count of the rest."""
+    listed = list(dict.fromkeys(names))
+    more = f" and {len(listed) - limit} more" if len(listed) > limit else ""
+    return separator.join(listed[:limit]) + more
 
 
 def _spelled(match: re.Match[str]) -> str:
