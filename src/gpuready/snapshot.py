@@ -1,10 +1,12 @@
 """The raw evidence from one host, and the difference between "absent" and "could not look"."""
 
+import bisect
 import fnmatch
 import functools
 import json
 import posixpath
 import re
+import sys
 import time
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
@@ -16,6 +18,7 @@ from gpuready.collector.redact import redact
 from gpuready.errors import NeedsLiveHost, Unknown
 
 MAX_SNAPSHOT_BYTES = 256 * 1024 * 1024
+_WILDCARD = re.compile(r"[*?\[]")
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -151,10 +154,10 @@ class Snapshot(Record):
 
     def seen(self, pattern: str) -> list[str]:
         """Matching paths among those gathered, with no promise that there are no others."""
-        prefix = re.split(r"[*?\[]", pattern)[0]
-        return sorted(
-            path for path in self.files if path.startswith(prefix) and _matches(path, pattern)
-        )
+        paths, prefix = _sorted_paths(self), _WILDCARD.split(pattern, maxsplit=1)[0]
+        first = bisect.bisect_left(paths, prefix)
+        last = bisect.bisect_left(paths, prefix + "\U0010ffff", first)
+        return [path for path in paths[first:last] if _matches(path, pattern)]
 
     def command(self, name: str) -> Command:
         if name not in self.commands:
@@ -195,9 +198,7 @@ class Snapshot(Record):
             if _matches(path, "/".join(parts[: path.count("/") + 1])):
                 raise self._could_not_read(path, reason)
         literal, wildcards = _search_index(self)
-        if pattern not in literal and not any(
-            _matches(pattern, searched) for searched in wildcards.get(len(parts), ())
-        ):
+        if pattern not in literal and not _is_covered(pattern, wildcards.get(len(parts), ())):
             raise Unknown(f"{pattern} was not gathered")
 
     def _could_not_read(self, what: str, reason: str) -> Unknown:
@@ -213,22 +214,39 @@ def derived(
     @functools.wraps(function)
     def cached(host: Snapshot, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         key = (function, args, tuple(kwargs.items()))
-        if key not in host._derived:
-            host._derived[key] = function(host, *args, **kwargs)
-        return cast(Result, host._derived[key])
+        # Not host._derived, which takes ten times as long, thousands of times a host.
+        values = host.__pydantic_private__["_derived"]  # type: ignore[index]
+        if key not in values:
+            values[key] = function(host, *args, **kwargs)
+        return cast(Result, values[key])
 
     return cached
 
 
 @derived
-def _search_index(host: Snapshot) -> tuple[set[str], dict[int, list[str]]]:
+def _sorted_paths(host: Snapshot) -> list[str]:
+    return sorted(host.files)
+
+
+@derived
+def _search_index(host: Snapshot) -> tuple[set[str], dict[int, tuple[str, ...]]]:
     wildcards: dict[int, list[str]] = {}
-    for pattern in host.searched:
-        if re.search(r"[*?\[]", pattern):
-            wildcards.setdefault(pattern.count("/") + 1, []).append(pattern)
-    return set(host.searched), wildcards
+    for pattern in filter(_WILDCARD.search, host.searched):
+        wildcards.setdefault(pattern.count("/") + 1, []).append(sys.intern(pattern))
+    return set(host.searched), {depth: tuple(each) for depth, each in wildcards.items()}
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_covered(pattern: str, searched: tuple[str, ...]) -> bool:
+    """The hosts of a fleet search alike and are asked alike, so they share the answers."""
+    return any(_matches(pattern, each) for each in searched)
 
 
 def _matches(path: str, pattern: str) -> bool:
-    # With equally many slashes on both sides, no wildcard can span one.
-    return path.count("/") == pattern.count("/") and fnmatch.fnmatchcase(path, pattern)
+    # With equally many slashes on both sides, no wildcard can span one. The test of the prefix
+    # spares most patterns their compilation.
+    return (
+        path.count("/") == pattern.count("/")
+        and path.startswith(_WILDCARD.split(pattern, maxsplit=1)[0])
+        and fnmatch.fnmatchcase(path, pattern)
+    )
