@@ -70,7 +70,7 @@ def test_what_init_writes_is_read_by_both(load, tmp_path):
 def test_a_fresh_site_names_no_host(tmp_path):
     run("init", cwd=tmp_path)
     ending = run("check", "inventory.py", cwd=tmp_path)
-    assert (ending.status, ending.err) == (2, "gpuready: inventory.py: names no host\n")
+    assert ending.status == 2 and "inventory.py: names no host" in ending.err
 
 
 @pytest.mark.parametrize(
@@ -82,13 +82,21 @@ def test_a_fresh_site_names_no_host(tmp_path):
         ("good = ['a']\nbad = ['b', 3]\n", 'host group "bad"'),
         ("hosts = ('a', 'b')\n", "i.py: .*list"),
         ("hosts = ('gpu01',)\n", "i.py: .*list"),
-        ("hosts = ['gpu[1-2]']\n", "pyinfra does not expand"),
+        ("hosts = ['gpu[1-2]']\n", "a loop for a range"),
+        ("hosts = ['ops@gpu01']\n", "ssh_user and ssh_port"),
+        ("hosts = ['gpu01:2222']\n", "ssh_user and ssh_port"),
         ("hosts = [('a', {'ssh_port': 'x'})]\n", "a: ssh_port"),
         ("\ufeffhosts = ['a']\n", "byte order mark"),
     ],
 )
 def test_a_broken_python_inventory(load, text, said):
     assert re.search(said, load("i.py", text).err)
+
+
+def test_only_a_dropped_group_makes_a_warning_an_error(load):
+    text = "import pyinfra\npyinfra.logger.warning('mine')\n"
+    text += "hosts = ['@chroot/srv/a b', '::1', ('[::1]:2200', {'ssh_hostname': '::1'})]\n"
+    assert list(load("inventory.py", text).hosts) == ["@chroot/srv/a b", "::1", "[::1]:2200"]
 
 
 def test_a_python_inventory_may_print_and_name_its_policy_from_its_own_folder(load, tmp_path):

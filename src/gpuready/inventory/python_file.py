@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 import sys
 import traceback
 from logging.handlers import BufferingHandler
@@ -11,20 +12,26 @@ from typing import Any
 from gpuready.errors import InputError
 from gpuready.inventory.target import Target
 
+# What gpuready's other inventories take apart, and pyinfra would look up in DNS as it stands.
+_NOT_ONE_NAME = re.compile(r"[\[,\s@]|^[^:]+:\d+$")
+
 
 def python_targets(path: Path) -> list[Target]:
     # Late, because it takes a third of a second and patches the standard library for gevent.
-    from pyinfra_cli.inventory import make_inventory_from_files  # isort: skip
+    from pyinfra_cli import inventory as loader  # isort: skip
     from pyinfra.api.state import State
     from pyinfra.context import ctx_state
 
-    warnings = BufferingHandler(sys.maxsize)
-    warnings.setLevel(logging.WARNING)
-    logging.getLogger("pyinfra").addHandler(warnings)
+    # The loader warns of a malformed group and drops it, which would leave its hosts unaudited.
+    # What a connector or the file itself logs is no fault.
+    dropped = BufferingHandler(sys.maxsize)
+    dropped.setLevel(logging.WARNING)
+    dropped.addFilter(lambda record: record.pathname == loader.__file__)
+    logging.getLogger("pyinfra").addHandler(dropped)
     try:
         # What the file prints must not end up in a JSON report.
         with contextlib.redirect_stdout(sys.stderr), ctx_state.use(State()):
-            targets = _targets(make_inventory_from_files(str(path), cwd=str(Path.cwd())))
+            targets = _targets(loader.make_inventory_from_files(str(path), cwd=str(Path.cwd())))
     except (Exception, SystemExit) as error:
         cause = getattr(error, "exception", error)
         inside_pyinfra = cause is error and isinstance(
@@ -33,13 +40,16 @@ def python_targets(path: Path) -> list[Target]:
         hint = "; a group is a list of hosts, or (list, data)" if inside_pyinfra else ""
         raise InputError(describe_exception(path, cause) + hint) from None
     finally:
-        logging.getLogger("pyinfra").removeHandler(warnings)
-    # pyinfra warns of a malformed group and drops it, which would leave its hosts unaudited.
-    if warnings.buffer:
-        raise InputError(f"{path}: {warnings.buffer[0].getMessage()}")
+        logging.getLogger("pyinfra").removeHandler(dropped)
+    if dropped.buffer:
+        raise InputError(f"{path}: {dropped.buffer[0].getMessage()}")
     for host in targets:
-        if "[" in host.name:
-            raise InputError(f"{path}: '{host.name}': pyinfra does not expand ranges; use a loop")
+        is_address = not host.name.startswith("@") and "ssh_hostname" not in host.data
+        if is_address and _NOT_ONE_NAME.search(host.name):
+            raise InputError(
+                f"{path}: '{host.name}': pyinfra takes one plain name. Use a loop for a range,"
+                " and ssh_user and ssh_port for a user and a port"
+            )
     return targets
 
 
