@@ -181,13 +181,18 @@ def _explain(model: type[BaseModel], problem: Any) -> tuple[Location, str]:
     location: Location = tuple(part for part in problem["loc"] if part != "[key]")
     cause = problem.get("ctx", {}).get("error")
     if problem["type"] == "extra_forbidden":
-        keys = _keys_at(model, location[:-1])
-        return location, f"unknown key; {did_you_mean(str(location[-1]), keys)}"
+        *parent, key = location
+        keys = _keys_at(model, tuple(parent))
+        if homes := [each for each in keys if key in _keys_at(model, (*parent, each))]:
+            return location, f"unknown key here; indent it under {' or '.join(homes)}"
+        return location, f"unknown key; {did_you_mean(str(key), keys)}"
     if problem["type"] == "missing":
         return location, f"'{location[-1]}' is required"
     if problem["type"] in ("model_type", "dict_type"):
-        unspaced = isinstance(problem["input"], str) and re.match(r"\w+:\S", problem["input"])
-        hint = "; put a space after the colon" if unspaced else ""
+        keys = _keys_at(model, location)
+        hint = f"; the keys are {', '.join(keys)}" if keys else ""
+        if isinstance(problem["input"], str) and re.match(r"\w+:(?!//)\S", problem["input"]):
+            hint = "; put a space after the colon"
         return location, f"expected 'key: value' lines here{hint}"
     if isinstance(cause, NestedValueError):
         return (*location, *cause.location), str(cause)

@@ -146,6 +146,7 @@ def test_what_is_no_host_list_is_refused(typed):
     [
         ("", "names no host"),
         ("groups:\n  a:\n", "names no host"),
+        ("driver:\nhosts: {a: }\n", "this is a policy, .* --policy i.yaml"),
         ("host: a\n", "i.yaml:1: host: unknown key; did you mean 'hosts'"),
         ("hosts:\n  a:\n    usr: x\n", "i.yaml:3: hosts.a.usr: unknown key; did you mean 'user'"),
         ("hosts:\n  - b\n  - a:\n      usr: x\n", "i.yaml:4: .*did you mean 'user'"),

@@ -20,6 +20,7 @@ from gpuready.inventory.python_file import python_targets
 from gpuready.inventory.target import POLICY_KEY, Target
 from gpuready.inventory.yaml_inventory import InventoryFile, yaml_targets
 from gpuready.policy.document import Policy
+from gpuready.policy.host import HostPolicy
 from gpuready.text import one_line
 from gpuready.yaml_file import MAX_BYTES, read_yaml
 
@@ -41,7 +42,8 @@ def load_targets(
     is_file = bool(inventory) and os.path.exists(inventory)
     targets = _read(path) if is_file else _listed(inventory)
     if not targets:
-        raise InputError(f"{inventory or 'the inventory'}: names no host")
+        hint = "; add yours to it" if is_file else ""
+        raise InputError(f"{inventory or 'the inventory'}: names no host{hint}")
     given = {**(overrides or {}), **({POLICY_KEY: policy.absolute()} if policy else {})}
     folder = (path if os.path.isdir(path) else path.parent) if is_file else Path()
     read_policy = functools.cache(Policy)
@@ -96,6 +98,10 @@ def _read_yaml(path: Path) -> list[Target]:
         for group in groups.values()
     ):
         return ansible_targets(path)
+    if groups.keys() & HostPolicy.model_fields.keys():
+        raise InputError(
+            f"{path}: this is a policy, not an inventory. Name the hosts, and add --policy {path}"
+        )
     return yaml_targets(file)
 
 
