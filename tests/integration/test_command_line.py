@@ -70,6 +70,8 @@ def test_init_overwrites_nothing(capsys, tmp_path):
 def test_the_commented_lines_of_a_new_policy_are_valid(capsys, tmp_path):
     run_here(capsys, "init", tmp_path)
     path = tmp_path / "policy.yaml"
+    (tmp_path / "driver.asc").touch()
+    (tmp_path / "toolkit.asc").touch()
     path.write_text(re.sub(r"(?m)^( *)# (?= *[a-z][^ ]*:)", r"\1", path.read_text()))
     assert Policy(path).for_host("gpu01", ["gpu"]).gpus.count == 4
 

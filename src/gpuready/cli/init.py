@@ -28,7 +28,7 @@ FILES = ("inventory.py", "policy.yaml")
 
 @click.command("init")
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default=".")
-@click.option("--hosts", default="", metavar="HOSTS", help="To start with, as in 'gpu[01-08]'.")
+@click.option("--hosts", default="", metavar="HOSTS", help="Your servers, as in 'gpu[01-08]'.")
 @click.option(
     "--from",
     "model",
@@ -39,8 +39,8 @@ FILES = ("inventory.py", "policy.yaml")
 def command(fleet: Fleet, folder: Path, hosts: str, model: str | None) -> int:
     """Start a site: write a commented inventory and policy.
 
-    SSH options are written into the inventory. With --from, the status is that of an audit of
-    the host against its new policy.
+    The hosts and how to log in are written into the inventory, with sudo unless --no-sudo is
+    given. With --from, the status is that of an audit of the host against its new policy.
     """
     is_saved = model is not None and os.path.isfile(model)
     targets = _listed("--hosts", hosts)
@@ -63,10 +63,13 @@ def command(fleet: Fleet, folder: Path, hosts: str, model: str | None) -> int:
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from None
     inventory = shlex.quote(str(paths[0]))
-    click.echo(f"Wrote {paths[0]} and {paths[1]}. Edit them, then:")
-    click.echo(f"  gpuready check {inventory}   # audits, and changes nothing")
-    click.echo(f"  gpuready plan {inventory}    # shows what apply would change")
-    click.echo(f"  gpuready apply {inventory}")
+    first = "Read the policy" if targets or good else "Add your hosts and read the policy"
+    click.echo(
+        f"Wrote {paths[0]} and {paths[1]}. {first}, then:\n"
+        f"  gpuready check {inventory}            # audits; changes nothing\n"
+        f"  gpuready plan {inventory} --reboot    # shows what apply would do; changes nothing\n"
+        f"  gpuready apply {inventory} --reboot   # asks first; reboots only where it must"
+    )
     return status
 
 
@@ -84,7 +87,7 @@ def _inventory(targets: list[Target], fleet: Fleet) -> str:
         "init-inventory.py",
         hosts=map(repr, entries),
         sudo=given.pop("_sudo", True),
-        settings=[f'"{key}": {value!r}' for key, value in given.items()],
+        settings={key: repr(value) for key, value in given.items()},
     )
 
 
