@@ -12,7 +12,7 @@ from gpuready.wanted.driver import MODPROBE_FILE, boot_modules
 
 @deploy("Driver")
 def driver() -> None:
-    policy = current_policy().driver
+    policy = current_policy().managed_driver
     if policy is None:
         return
 

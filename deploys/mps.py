@@ -17,8 +17,10 @@ def attainable_sharing() -> None:
 @deploy("Sharing")
 def mps() -> None:
     policy = current_policy()
-    if policy.mps:
-        operations.daemon(policy.mps, name="MPS runs with its limits")
+    if policy.enabled_mps:
+        operations.daemon(policy.enabled_mps, name="MPS runs with its limits")
+    elif policy.mps:
+        operations.no_daemon(name="There is no MPS service")
     budgets.slice_caps(name="Slices have their caps on GPU memory")
 
 

@@ -14,9 +14,9 @@ def packages() -> None:
     recovered(name="No package transaction is unfinished")
     if policy.toolkit:
         toolkit.finished(policy.toolkit, name="The toolkit is not half installed")
-    if policy.driver:
-        driver_packages.finished(policy.driver, name="The driver is not half installed")
-        driver_packages.downloaded(policy.driver, name="The driver can be had")
+    if driver := policy.managed_driver:
+        driver_packages.finished(driver, name="The driver is not half installed")
+        driver_packages.downloaded(driver, name="The driver can be had")
     if policy.toolkit:
         toolkit.downloaded(policy.toolkit, name="The toolkit can be had")
     if policy.engines.named:

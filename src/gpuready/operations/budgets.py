@@ -6,7 +6,8 @@ from gpuready.collector.topics.mps import CAPS_PROGRAM, CAPS_SERVICE, slice_cgro
 from gpuready.errors import Unknown
 from gpuready.model.holders import require_whole_view
 from gpuready.model.memory_limits import why_no_limits
-from gpuready.operations import mps, units
+from gpuready.model.system import runs_systemd
+from gpuready.operations import mps, own_services, units
 from gpuready.operations.session import Session, Stop
 from gpuready.operations.steps import Change, step
 from gpuready.policy.budgets import BudgetRule
@@ -27,16 +28,28 @@ def attainable(session: Session) -> Iterator[Change]:
 def slice_caps(session: Session) -> Iterator[Change]:
     """A boot service has the driver limit each slice whose hard budget MIG does not give."""
     host, policy = session.snapshot, session.policy
+    if paths := caps.leftovers(host, policy):
+        yield from _lifted(session)
+        yield from own_services.removed(session, CAPS_SERVICE, paths)
     capped = caps.capped_by_driver(host, policy)
-    # A policy that does not speak of slices leaves the caps of an earlier one alone.
-    lifts = "slices" in policy.budgets.model_fields_set and host.exists(CAPS_PROGRAM)
-    if not (capped or lifts):
+    if not capped:
         return
-    yield from mps.service_files(session, CAPS_SERVICE, caps.files(capped))
+    yield from own_services.written(session, caps.files(capped), read_by=CAPS_SERVICE)
     yield from units.enabled(session, CAPS_SERVICE, when=_can_limit)
     service = session.agenda.service(CAPS_SERVICE)
     service.cured_by_restart = lambda host: _lacking(host, capped)
     service.work = lambda host: _squeezed(host, capped)
+
+
+def _lifted(session: Session) -> Iterator[Change]:
+    """The script lifts each cap that it has set since the boot and no longer lists."""
+    if runs_systemd(session.snapshot) and _can_limit(session.snapshot):
+        script = caps.files({})[CAPS_PROGRAM]
+        yield Change(
+            "lift the caps on the slices' GPU memory",
+            lambda: session.run(script, purpose="lift the caps"),
+            self_contained=True,
+        )
 
 
 def _can_limit(host: Snapshot) -> bool:

@@ -101,7 +101,7 @@ def _mending_disturbs(host: Snapshot) -> bool:
 def _refuse_obstacles(session: Session, policy: DriverPolicy) -> None:
     host = session.snapshot
     if driver.managed_by_operator(host):
-        raise Stop("a driver container manages this host's driver: give it no driver section")
+        raise Stop("a driver container manages this host's driver: set driver.managed: false")
     if policy.source == "existing":
         if not driver.module_for(host, next_kernel(host)):
             raise Stop(f"driver.source is existing, and {next_kernel(host)} has no nvidia module")

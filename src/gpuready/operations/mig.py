@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
-from gpuready.collector.topics.mig import MIG_NOTE, MIG_PROGRAM, MIG_SERVICE
+from gpuready.collector.topics.mig import MIG_NOTE, MIG_SERVICE
 from gpuready.errors import Unknown
 from gpuready.model import driver, mig
 from gpuready.model.mig_users import gpu_specs, is_refreshed, spec_faults, users_of_instances
 from gpuready.model.system import runs_systemd
-from gpuready.operations import files, units
+from gpuready.operations import own_services, units
 from gpuready.operations.endings import Deferred, Stop
 from gpuready.operations.session import Session
 from gpuready.operations.steps import Change, step
@@ -19,6 +19,10 @@ from gpuready.templates import render
 from gpuready.wanted import mig as wanted
 from gpuready.wanted.mig_changes import GpuChange, change_for
 
+LEFT_BY_ROLLBACK = (
+    "the GPUs keep their MIG instances until the next boot. An Ampere GPU then stays in MIG mode"
+    " with no instance, and runs nothing. To turn MIG off, apply `mig: {layout: off}`"
+)
 _ADVERTISED = "a scheduler may be offering the present devices"
 
 
@@ -34,12 +38,9 @@ def restored_at_boot(session: Session) -> Iterator[Change]:
     """A unit makes the layouts before anything looks for MIG devices."""
     assert session.policy.mig
     _refuse_misfits(session.snapshot, session.policy)
-    texts = wanted.boot_files(session.snapshot, session.policy.mig)
-    program, unit = MIG_PROGRAM, wanted.UNIT_PATH
-    yield from files.replace(
-        session, program, session.read(program), texts[program], validate='sh -n "$staged"'
+    yield from own_services.written(
+        session, wanted.boot_files(session.snapshot, session.policy.mig)
     )
-    yield from units.unit_file(session, unit, session.read(unit), texts[unit])
     yield from units.enabled(session, MIG_SERVICE, when=lambda _: False)
 
 

@@ -6,8 +6,8 @@ from gpuready.collector.topics.mps import CONTROL, MPS_SERVICE
 from gpuready.errors import Unknown
 from gpuready.model.holders import holders, require_whole_view
 from gpuready.model.mps import foreign_daemons, own_daemons
-from gpuready.model.system import find_program
-from gpuready.operations import files, units
+from gpuready.model.system import find_program, runs_systemd
+from gpuready.operations import own_services, units
 from gpuready.operations.session import Session, Stop
 from gpuready.operations.steps import Change, step
 from gpuready.policy.mps import MpsPolicy
@@ -19,17 +19,16 @@ from gpuready.wanted.caps import lists_gpus
 
 def refuse_obstacles(session: Session) -> None:
     host, policy = session.snapshot, session.policy
-    if policy.mps is None or not lists_gpus(host):
+    if policy.enabled_mps is None or not lists_gpus(host):
         return
-    if obstacle := wanted.obstacle(host, policy, policy.mps):
+    if obstacle := wanted.obstacle(host, policy, policy.enabled_mps):
         raise Stop(obstacle)
     if (others := foreign_daemons(host)) and not own_daemons(host):
         raise Stop(
             f"another MPS control daemon is running (pid {others[0].pid}), and two would fight"
             " over the GPUs. Stop it or, if it is the device plugin's, leave mps out of the policy"
         )
-    brings_packages = policy.driver is not None and policy.driver.source != "existing"
-    if not (brings_packages or find_program(host, CONTROL)):
+    if not (policy.installs_driver or find_program(host, CONTROL)):
         raise Stop(wanted.NOT_INSTALLED)
 
 
@@ -39,24 +38,27 @@ def daemon(session: Session, mps: MpsPolicy) -> Iterator[Change]:
     host = session.snapshot
     if session.executing and lists_gpus(host) and not find_program(host, CONTROL):
         raise Stop(wanted.NOT_INSTALLED)
-    yield from service_files(session, MPS_SERVICE, wanted.files(mps))
+    yield from own_services.written(session, wanted.files(mps), read_by=MPS_SERVICE)
     yield from units.enabled(session, MPS_SERVICE, when=lambda host: _can_serve(host, mps))
     service = session.agenda.service(MPS_SERVICE)
     service.cured_by_restart = lambda host: _lacking(host, mps)
     service.work = lambda host: _work(host, mps)
 
 
-def service_files(session: Session, unit: str, texts: dict[str, str]) -> Iterator[Change]:
-    """A unit, and the shell script that it runs."""
-    reader = files.Reader(unit)
-    for path, text in texts.items():
-        before = session.read(path)
-        if path.endswith(unit):
-            yield from units.unit_file(session, path, before, text, reader)
-        else:
-            yield from files.replace(
-                session, path, before, text, validate='sh -n "$staged"', reader=reader
-            )
+@step
+def no_daemon(session: Session) -> Iterator[Change]:
+    """Stopping it also gives back the GPUs that it made exclusive."""
+    if not wanted.leftovers(session.snapshot):
+        return
+    host = session.recent()
+    work = _work(host, None) if runs_systemd(host) and own_daemons(host) else None
+    if session.may_disrupt(work):
+        yield from own_services.removed(session, MPS_SERVICE, wanted.leftovers(host), work)
+    else:
+        session.defer(
+            f"{MPS_SERVICE} is to be removed, but {work}."
+            " Drain the host, or pass --restart (host data: gpuready_restart)"
+        )
 
 
 def _can_serve(host: Snapshot, mps: MpsPolicy) -> bool:
@@ -71,7 +73,7 @@ def _lacking(host: Snapshot, mps: MpsPolicy) -> list[str]:
         return [str(error)]
 
 
-def _work(host: Snapshot, mps: MpsPolicy) -> str | None:
+def _work(host: Snapshot, mps: MpsPolicy | None) -> str | None:
     """Clients die with their server, and exclusive mode turns the next context of others away.
 
     nvidia-smi tells who the clients are even when the daemon hangs or has moved.
@@ -79,10 +81,10 @@ def _work(host: Snapshot, mps: MpsPolicy) -> str | None:
     try:
         require_whole_view(host)
         users = [each for each in holders(host) if each.has_context and not each.is_mps_server]
-        served = {gpu.bus_id for gpu in wanted.served_gpus(host, mps)}
+        exclusive = wanted.served_gpus(host, mps) if mps and mps.exclusive else []
     except Unknown as error:
         return f"its clients could not be counted ({error})"
     if clients := {each.pid for each in users if each.is_mps_client}:
         return f"it has {counted(len(clients), 'client')}"
-    others = [each for each in users if mps.exclusive and each.bus_id in served]
+    others = [each for each in users if each.bus_id in {gpu.bus_id for gpu in exclusive}]
     return f"{others[0].label} uses a GPU that would become exclusive" if others else None

@@ -71,7 +71,7 @@ def _obstacle(session: Session) -> str | None:
     host = session.snapshot
     # Installing the driver, now or just before the reboot, confirms the module itself.
     to_be_installed = session.agenda.before_reboot or (
-        session.policy.driver and not session.executing
+        session.policy.managed_driver and not session.executing
     )
     has_driver = session.policy.driver or driver.loaded_driver(host)
     if to_be_installed or not has_driver or driver.managed_by_operator(host):

@@ -69,30 +69,16 @@ def enabled(
     if found.enabled:
         return
     protect_containers(session, f"enabling {unit}")
-    session.agenda.daemon_reload = True
     is_static = found.fragment and not found.values("Install", "WantedBy")
     verb = "add-wants multi-user.target" if is_static else "enable"
-    script = _without_reload(verb, unit)
-
-    def enable() -> None:
-        listed = f"echo {shlex.quote(unit)} >>{files.BACKUP_FOLDER}/{session.run_id}/enabled"
-        session.run(f"{listed}\n{script}", purpose=f"enable {unit}")
-
-    yield Change(f"enable {unit}", enable, self_contained=True)
+    yield _switched(session, unit, verb, "enable")
 
 
 def disabled(session: Session, unit: str) -> Iterator[Change]:
     """The unit does not start at boot. It is not stopped."""
-    if not unit_files(session.snapshot, unit).enabled:
-        return
-    protect_containers(session, f"disabling {unit}")
-    session.agenda.daemon_reload = True
-    script = _without_reload("disable", unit)
-    yield Change(
-        f"disable {unit}",
-        lambda: session.run(script, purpose=f"disable {unit}"),
-        self_contained=True,
-    )
+    if unit_files(session.snapshot, unit).enabled:
+        protect_containers(session, f"disabling {unit}")
+        yield _switched(session, unit, "disable", "disable")
 
 
 def needs_daemon_reload(session: Session) -> bool:
@@ -104,12 +90,21 @@ def daemon_reload(session: Session) -> None:
     session.run(f"systemctl daemon-reload\nrm -f {_RELOAD_NOTE}", purpose="reload systemd")
 
 
-def _without_reload(verb: str, unit: str) -> str:
-    # For a unit with an init script too, systemctl would call update-rc.d, which reloads.
-    return (
-        f"mkdir -p {PENDING_FOLDER}; touch {_RELOAD_NOTE}\n"
-        f"SYSTEMCTL_SKIP_SYSV=1 systemctl --no-reload {verb} {shlex.quote(unit)}"
-    )
+def _switched(session: Session, unit: str, command: str, verb: str) -> Change:
+    """The unit is listed in the run's record, for a rollback, and systemd is not yet reloaded."""
+    session.agenda.daemon_reload = True
+    name = shlex.quote(unit)
+
+    def switch() -> None:
+        # For a unit with an init script too, systemctl would call update-rc.d, which reloads.
+        script = (
+            f"echo {name} >>{files.BACKUP_FOLDER}/{session.run_id}/{verb}d\n"
+            f"mkdir -p {PENDING_FOLDER}; touch {_RELOAD_NOTE}\n"
+            f"SYSTEMCTL_SKIP_SYSV=1 systemctl --no-reload {command} {name}"
+        )
+        session.run(script, purpose=f"{verb} {unit}")
+
+    return Change(f"{verb} {unit}", switch, self_contained=True)
 
 
 def _unit_of(path: str) -> str:

@@ -72,7 +72,7 @@ def sharing_conflict(plugin: DevicePluginPolicy, mig: MigPolicy | None, host_mps
     if plugin.sharing != "none" and host_mps:
         return (
             "the policy's `mps` section runs an MPS daemon on the host, which pods cannot reach"
-            " and the plugin would compete with; set `mps: false` for these hosts"
+            " and the plugin would compete with; set `mps: {enabled: false}` for these hosts"
         )
     uses_mig = (mig and any(mig.layouts)) or plugin.mig_strategy in ("single", "mixed")
     if plugin.sharing == "mps" and uses_mig:

@@ -51,6 +51,10 @@ class HostPolicy(Section):
         """The driver that gpuready sets up. One that the site sets up is only checked."""
         return self.driver if self.driver and self.driver.managed else None
 
+    @property
+    def installs_driver(self) -> bool:
+        return self.managed_driver is not None and self.managed_driver.source != "existing"
+
     def demands_of_driver(self, key: str) -> bool:
         """A key's default binds only a driver that gpuready sets up."""
         return bool(self.driver and (self.driver.managed or key in self.driver.model_fields_set))

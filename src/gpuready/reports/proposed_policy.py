@@ -10,6 +10,11 @@ from gpuready import templates
 from gpuready.suite.proposal import Line
 from gpuready.text import one_line
 
+_UNMANAGED = (
+    "  # The site set this driver up, so it is only checked. Without `managed: false`, `apply`",
+    "  # installs and holds it, makes its device nodes at boot, and starts the engines after it.",
+)
+
 
 def render(name: str, lines: Sequence[Line]) -> str:
     sections = itertools.groupby(lines, lambda line: line.section)
@@ -27,6 +32,8 @@ def _section(name: str, lines: Sequence[Line]) -> Iterator[str]:
         text = yaml.safe_dump(keys, sort_keys=False, width=1000) if keys else ""
         if is_kept and not line.is_kept:
             yield from _why(line.objections, "  ")
+        if line.is_kept and keys.get("managed") is False:
+            yield from _UNMANAGED
         prefix = "  " if line.is_kept else "  # " if is_kept else "#   "
         yield from (prefix + each for each in text.splitlines())
 

@@ -80,7 +80,9 @@ def _driver(host: Snapshot) -> Iterator[Part]:
             start["persistence"] = False
     packaged = [] if driver.runfile_traces(host) else installed_sets(host)
     sources = _likeliest(host, {source for each in packaged for source in each.scheme["sources"]})
-    yield Part("driver", None, [{"source": each} | start for each in (*sources, "existing")])
+    managed = [{"source": each} | start for each in (*sources, "existing")]
+    # The source stays, so that taking out one line hands the driver to gpuready.
+    yield Part("driver", None, [*managed, {"managed": False} | managed[0]])
     options = modprobe.options(host, "nvidia").items()
     # The others are paths and lists of one host's GPUs.
     if numbers := {

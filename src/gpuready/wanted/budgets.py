@@ -222,10 +222,10 @@ def _limited_apart(host: Snapshot, cgroup: str) -> Container | None:
 
 def _mps_holds(host: Snapshot, policy: HostPolicy, gpu: Node, size: int) -> bool:
     """The daemon rounds its answer down, so the policy's figure is taken where the two agree."""
-    daemon = control_daemon(host)
-    if daemon is None or (policy.mps and gpu not in (gpus_named(host, policy.mps.gpus) or [gpu])):
+    daemon, mps = control_daemon(host), policy.enabled_mps
+    if daemon is None or (mps and gpu not in (gpus_named(host, mps.gpus) or [gpu])):
         return False
-    exact = policy.mps.memory_limit if policy.mps else None
+    exact = mps.memory_limit if mps else None
     for limits in (daemon.defaults, *daemon.servers):
         agrees = exact and limits.memory.get(gpu.uuid or "") == size_shown(exact)
         limit = exact if agrees else limits.memory_bytes(gpu.uuid)

@@ -76,6 +76,13 @@ def files(capped: dict[str, BudgetRule]) -> dict[str, str]:
     }
 
 
+def leftovers(host: Snapshot, policy: HostPolicy) -> list[str]:
+    """The service's files, if no slice needs it. A policy that is silent on slices leaves them."""
+    if "slices" not in policy.budgets.model_fields_set or capped_by_driver(host, policy):
+        return []
+    return [path for path in (UNIT_PATH, CAPS_PROGRAM) if host.exists(path)]
+
+
 def unmet(host: Snapshot, capped: dict[str, BudgetRule]) -> Iterator[tuple[str, Node, int | None]]:
     """Each slice and GPU whose limit is not its budget, with the limit that it has."""
     for name, rule in capped.items():
@@ -182,7 +189,7 @@ def _granted(host: Snapshot, allow: Iterable[DeviceName]) -> dict[Node, set[int]
 
 def _why_no_driver_cap(host: Snapshot, policy: HostPolicy, *, needs_hook: bool) -> str | None:
     driver = installed_version(host) or loaded_version(host)
-    wanted = policy.driver.version if policy.driver and policy.driver.source != "existing" else None
+    wanted = policy.driver.version if policy.driver and policy.installs_driver else None
     if older := _older("the driver", driver, wanted, Version.of(str(FIRST_BRANCH_WITH_LIMITS))):
         return f"MIG is off, and limits on a cgroup need driver {FIRST_BRANCH_WITH_LIMITS}: {older}"
     if (policy.cgroup.version or cgroup_version(host)) != 2:

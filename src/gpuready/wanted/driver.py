@@ -62,7 +62,8 @@ def boot_modules(policy: HostPolicy) -> tuple[str, ...]:
     if policy.driver is None:
         return ()
     by_name: dict[str, str] = {}
-    for module in ("nvidia", "nvidia-uvm", *policy.driver.modules):
+    always = ("nvidia", "nvidia-uvm") if policy.driver.managed else ()
+    for module in (*always, *policy.driver.modules):
         by_name.setdefault(module_name(module), module)
     return tuple(by_name.values())
 

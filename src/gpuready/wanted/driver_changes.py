@@ -55,7 +55,8 @@ def missing_parts(host: Snapshot, policy: HostPolicy) -> list[str]:
     programs = ["nvidia-smi", *(["nvidia-persistenced"] if persistence else [])]
     programs += ["nv-fabricmanager"] if fabric.needs_fabric_manager(host) else []
     programs += ["nvidia-imex"] if wanted_driver.needs_imex(host, policy) else []
-    programs += ["nvidia-cuda-mps-control"] if policy.mps and _packages_mps_apart(host) else []
+    if policy.enabled_mps and _packages_mps_apart(host):
+        programs.append("nvidia-cuda-mps-control")
     missing = [name for name in programs if not find_program(host, name)]
     if fabric.needs_nvlsm(host) and "nvlsm" not in installed_packages(host):
         missing.append("nvlsm")

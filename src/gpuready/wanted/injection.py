@@ -43,7 +43,7 @@ def docker_needs_cdi_switch(host: Snapshot, policy: HostPolicy) -> bool:
 def wants_char_links(host: Snapshot, policy: HostPolicy) -> bool:
     if policy.devices.char_links is not None:
         return policy.devices.char_links
-    is_managed = policy.driver or policy.toolkit or policy.devices.model_fields_set
+    is_managed = policy.managed_driver or policy.toolkit or policy.devices.model_fields_set
     return bool(is_managed and needs_char_links(host))
 
 

@@ -35,6 +35,11 @@ def files(mps: MpsPolicy) -> dict[str, str]:
     return {MPS_PROGRAM: script, UNIT_PATH: render(MPS_SERVICE, program=MPS_PROGRAM)}
 
 
+def leftovers(host: Snapshot) -> list[str]:
+    """The service's files on a host that should be rid of it."""
+    return [path for path in (UNIT_PATH, MPS_PROGRAM) if host.exists(path)]
+
+
 def served_gpus(host: Snapshot, mps: MpsPolicy) -> list[Node]:
     named = gpus_named(host, mps.gpus) or gpu_nodes(host)
     return [gpu for gpu in named if not in_mig_mode(host, gpu)]

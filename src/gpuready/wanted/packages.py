@@ -146,7 +146,7 @@ def driver_request(
         # Debian builds the daemon from its own source, at its own version.
         if not versions.keys() & daemons:
             unversioned += [name for name in daemons if any(name == o.name for o in offers)][:1]
-    if policy.mps:
+    if policy.enabled_mps:
         names += chosen.scheme.get("mps", [])
     parts = vendor.table("packages")["fabric"]
     if fabric.needs_fabric_manager(host):

@@ -39,7 +39,7 @@ def drop_in_path(unit: str, name: str) -> str:
 
 def engine_order(host: Snapshot, policy: HostPolicy) -> dict[str, list[str]]:
     """The units that each engine named in the policy should start after."""
-    if policy.driver is None:
+    if policy.managed_driver is None:
         return {}
     engines = engine_units(host, policy)
     # Waiting for one of these would be a cycle, which systemd breaks by not starting a unit.
