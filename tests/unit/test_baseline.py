@@ -10,7 +10,7 @@ import pytest
 from gpuready.audit import unreachable
 from gpuready.errors import InputError
 from gpuready.findings import Finding, HostReport, Outcome, Severity, exit_status
-from gpuready.reports import json_report, junit
+from gpuready.reports import json_report, junit, prometheus
 from gpuready.saved_report import load_report
 from gpuready.suite.baseline import Baseline
 from tests.support.command_line import run_here
@@ -119,3 +119,11 @@ def test_the_command(host, capsys):
     kept = Path("base.json").read_text()
     ending = check("--baseline", "base.json", "--format", "json=./base.json")
     assert ending.status == 2 and Path("base.json").read_text() == kept
+
+
+@pytest.mark.parametrize("finding", [FAULT, UNREAD])
+def test_a_known_fault_leaves_its_host_not_compliant_in_the_metrics(finding):
+    report = HostReport("gpu01", (finding,))
+    known = Baseline([report]).apply(report)
+    assert exit_status([known]) == 0
+    assert 'gpuready_host_compliant{host="gpu01"} 0.0' in prometheus.render([known])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from gpuready.findings import PROBLEMS, HostReport, Outcome, exit_status
+from gpuready.findings import PROBLEMS, HostReport, Outcome
 from gpuready.reports.summary import was_reached
 from gpuready.text import one_line
 
@@ -29,7 +29,8 @@ def render(reports: Sequence[HostReport]) -> str:
     for report in reports:
         host = one_line(report.name)
         reachable.labels(host).set(was_reached(report))
-        compliant.labels(host).set(was_reached(report) and exit_status([report]) == 0)
+        is_faulty = report.outcome in (Outcome.FAIL, Outcome.UNKNOWN)
+        compliant.labels(host).set(was_reached(report) and not is_faulty)
         tally = Counter(finding.outcome for finding in report.findings)
         for outcome in Outcome:
             checks.labels(host, outcome).set(tally[outcome])
