@@ -30,9 +30,9 @@ from gpuready.reports.json_report import hosts_document
 )
 @source_options
 def command(source: Source, format_name: str, programs: tuple[BinaryIO, ...]) -> int:
-    """Show which containers and units may open which GPU, as the kernel has it.
+    """Show which containers and units may open which GPU.
 
-    The exit status is 3 if any rule could not be read.
+    The rules are read from the kernel. The exit status is 3 if any rule could not be read.
     """
     if programs:
         if source.is_given:

@@ -46,7 +46,7 @@ def command(
     format_name: str,
     verbose: bool,
 ) -> int:
-    """Show the settings and findings that differ between two runs or two hosts.
+    """Compare the settings and findings of two runs or two hosts.
 
     Each of A and B is a JSON report, a snapshot, a folder of snapshots, or a host to read now.
     Hosts are paired by name, unless each side has only one.

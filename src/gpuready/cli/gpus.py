@@ -72,7 +72,9 @@ def command(
     sample: int | None,
     captures: tuple[BinaryIO, ...],
 ) -> int:
-    """List the GPUs, and who is using them: by process, container and pod, against the budgets.
+    """List the GPUs, and who is using them.
+
+    Use is shown by process, container and pod, and against the policy's budgets.
 
     Warnings leave the exit status 0. Where nvidia-smi gives no answer, the list comes from /proc
     and the PCI bus, and the exit status is 3.

@@ -49,9 +49,9 @@ def command(
     time_limit: int,
     sample: int | None,
 ) -> int:
-    """Give this machine's compliance and GPU use as Prometheus metrics. The timer runs this.
+    """Give this machine's compliance and GPU use to Prometheus.
 
-    The exit status is 0 once they are written, whatever they say.
+    The timer runs this. The exit status is 0 once the metrics are written, whatever they say.
     """
     suite = choice.suite()
     suite = replace(suite, selected=[each for each in suite.selected if each != _OWN_CHECK])

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from gpuready.model.access_listing import AccessListing, Subject
+from gpuready.reports.columns import table
 from gpuready.text import counted, one_line
 
 _KEY = "rw: may open  -: denied  ?: unknown  !: given, but lost  *: lost at the next daemon-reload"
@@ -24,14 +25,14 @@ def _host(listing: AccessListing) -> Iterator[str]:
     yield f"{name}: {counted(gpus, 'GPU')}, {counted(containers, 'running container')}"
     if listing.devices:
         nodes = [(n.name, f"{n.major}:{n.minor}", n.path, n.uuid or "") for n in listing.devices]
-        yield from ["", *_table([("DEVICE", "NUMBERS", "NODE", "UUID"), *nodes])]
+        yield from ["", *table(("DEVICE", "NUMBERS", "NODE", "UUID"), nodes)]
     if listing.subjects:
         names = [node.name for node in listing.devices]
         rows = [
             (each.name, each.engine or "systemd", *(_cell(each, node) for node in names))
             for each in listing.subjects
         ]
-        yield from ["", *_table([("CONTAINER OR UNIT", "RUN BY", *names), *rows]), ""]
+        yield from ["", *table(("CONTAINER OR UNIT", "RUN BY", *names), rows), ""]
         yield click.style(f"  {_KEY}", dim=True)
         for subject in listing.subjects:
             yield from (one_line(f"  {subject.name}: {note}") for note in subject.notes)
@@ -43,10 +44,3 @@ def _cell(subject: Subject, node: str) -> str:
     opens = [request for request in subject.access[node] if request != "m"]
     text = "rw" if len(opens) == 3 else ",".join(opens) or "-"
     return text + "!" * (node in subject.lost) + "*" * (node in subject.at_risk)
-
-
-def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    cells = [list(map(one_line, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    heading, *lines = ("  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in cells)
-    yield from (click.style(heading, dim=True), *lines)

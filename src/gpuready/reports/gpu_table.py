@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from gpuready.model.gpu_listing import Gpu, GpuListing
+from gpuready.model.gpu_listing import Gpu, GpuListing, MigDevice
 from gpuready.model.gpu_users import Process
+from gpuready.reports.columns import table
 from gpuready.reports.terminal import wrapped
 from gpuready.text import counted, one_line, printable
 
@@ -31,10 +32,8 @@ def _host(listing: GpuListing) -> Iterator[str]:
         yield ("       " if number else "  Fix: ") + line
     if not listing.gpus:
         return
-    rows = [_HEADINGS, *map(_cells, listing.gpus)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    heading, *lines = ("  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in rows)
-    yield click.style(heading, dim=True)
+    heading, *lines = table(_HEADINGS, list(map(_cells, listing.gpus)))
+    yield heading
     for gpu, line in zip(listing.gpus, lines, strict=True):
         yield line
         for depth, detail in _details(gpu):
@@ -50,7 +49,7 @@ def _cells(gpu: Gpu) -> tuple[str, ...]:
     memory = _memory(gpu.memory_used_mib, gpu.memory_total_mib)
     busy = None if gpu.utilization_percent is None else f"{gpu.utilization_percent}%"
     values = (gpu.index, gpu.minor, gpu.name, gpu.bus_id, memory, busy, gpu.uuid)
-    return tuple(one_line(_shown(value)) for value in values)
+    return tuple(map(_shown, values))
 
 
 def _details(gpu: Gpu) -> Iterator[tuple[int, str]]:
@@ -60,14 +59,7 @@ def _details(gpu: Gpu) -> Iterator[tuple[int, str]]:
     instances = dict.fromkeys(mig.gpu_instance for mig in gpu.mig_devices)
     for instance in instances:
         for mig in (each for each in gpu.mig_devices if each.gpu_instance == instance):
-            memory = _shown(_memory(mig.memory_used_mib, mig.memory_total_mib))
-            ids = (
-                f"GPU instance {_shown(instance)}, compute instance {_shown(mig.compute_instance)}"
-            )
-            yield (
-                0,
-                f"MIG {_shown(mig.index)}: {ids}, {_shown(mig.multiprocessors)} SMs, {memory} MiB",
-            )
+            yield 0, _mig_device(mig)
         yield from _users(gpu, instance, 1)
     for instance in dict.fromkeys(each.gpu_instance for each in gpu.processes or ()):
         yield from () if instance in instances else _users(gpu, instance, 0)
@@ -76,6 +68,14 @@ def _details(gpu: Gpu) -> Iterator[tuple[int, str]]:
     for budget in gpu.budgets:
         memory = f"{_memory(budget.used_mib, budget.limit_mib)} MiB"
         yield 0, f"budget of {budget.name}: {memory}, enforced by {budget.enforced_by}"
+
+
+def _mig_device(mig: MigDevice) -> str:
+    memory = _shown(_memory(mig.memory_used_mib, mig.memory_total_mib))
+    return (
+        f"MIG {_shown(mig.index)}: GPU instance {_shown(mig.gpu_instance)}, compute instance"
+        f" {_shown(mig.compute_instance)}, {_shown(mig.multiprocessors)} SMs, {memory} MiB"
+    )
 
 
 def _users(gpu: Gpu, instance: int | None, depth: int) -> Iterator[tuple[int, str]]:
