@@ -1,22 +1,20 @@
-"""Writes the docs that come from the code: python scripts/generate_docs.py"""
+"""Writes the docs that come from the code: python -m scripts.generate_docs"""
 
 import itertools
 import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from gpuready.check import Check
 from gpuready.checks import builtin_checks
 from gpuready.policy.schema import policy_schema
 from gpuready.suite.catalogue import RUN_CHECKS
+from scripts.schema_keys import Schema, forms, keys_below
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 MARKER = "<!-- From here on, this page is written by scripts/generate_docs.py. -->\n"
 _TYPE_WORDS = {"string": "text", "integer": "number", "boolean": "true or false"}
-
-Schema = dict[str, Any]
 
 
 def pages() -> dict[Path, str]:
@@ -48,41 +46,27 @@ def _condition(check: Check) -> str:
 
 def _policy_keys(schema: Schema) -> Iterator[str]:
     for name, section in schema["properties"].items():
-        if not any("$ref" in form for form in _forms(section)):
+        if not any("$ref" in form for form in forms(section)):
             continue
         yield from ("", f"### {name}", "", "| Key | Takes | Default | Meaning |")
         yield "| --- | --- | --- | --- |"
-        yield from _keys_below(schema["$defs"], name, section)
+        for path, key in keys_below(schema["$defs"], name, section):
+            yield _row(f"`{path}`", _takes(key), _default(key), key.get("description", ""))
 
 
-def _keys_below(models: Schema, path: str, value: Schema) -> Iterator[str]:
-    for form in _forms(value):
-        if "$ref" in form:
-            model = models[form["$ref"].rpartition("/")[2]]
-            for name, key in model.get("properties", {}).items():
-                default = key.get("default")
-                shown = "" if default in (None, [], {}) else f"`{json.dumps(default)}`"
-                meaning = key.get("description", "")
-                yield _row(f"`{path}.{name}`", _takes(key), shown.replace('"', ""), meaning)
-                yield from _keys_below(models, f"{path}.{name}", key)
-        elif "items" in form:
-            return (yield from _keys_below(models, f"{path}[]", form["items"]))
-        elif "additionalProperties" in form or "patternProperties" in form:
-            inner = [form.get("additionalProperties"), *form.get("patternProperties", {}).values()]
-            for each in (each for each in inner if isinstance(each, dict)):
-                yield from _keys_below(models, f"{path}.NAME", each)
-
-
-def _forms(value: Schema) -> list[Schema]:
-    if "anyOf" not in value:
-        return [value] if value.get("type") != "null" else []
-    return [form for each in value["anyOf"] for form in _forms(each)]
+def _default(key: Schema) -> str:
+    default = key.get("default")
+    if default in (None, [], {}):
+        return ""
+    if isinstance(default, list) and _takes(key) == "text":
+        default = " ".join(default)
+    return f"`{json.dumps(default)}`".replace('"', "")
 
 
 def _takes(key: Schema) -> str:
-    form = _forms(key)[0]
+    form = forms(key)[0]
     if "enum" in form or "const" in form:
-        choices = [choice for each in _forms(key) for choice in each.get("enum", ())]
+        choices = [choice for each in forms(key) for choice in each.get("enum", ())]
         return ", ".join(f"`{choice}`" for choice in choices or [form["const"]])
     if "$ref" in form:
         return "section"

@@ -20,7 +20,7 @@ def examples(page, language, folder):
 
 def test_the_generated_pages_are_current():
     stale = [path.name for path, text in pages().items() if path.read_text("utf-8") != text]
-    assert not stale, "run: python scripts/generate_docs.py"
+    assert not stale, "run: python -m scripts.generate_docs"
 
 
 def test_the_policies(tmp_path):
