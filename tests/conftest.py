@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -41,10 +42,9 @@ def host(tmp_path):
 @pytest.fixture(scope="session")
 def public_captures():
     """Other projects' nvidia-smi captures. They stay out of this repository."""
-    folder = Path(__file__).resolve().parents[2] / "shared/samples/nvidia-smi"
-    if not folder.is_dir():
-        pytest.skip("the public nvidia-smi captures are not beside this checkout")
-    return folder
+    if "GPUREADY_CAPTURES" not in os.environ:
+        pytest.skip("GPUREADY_CAPTURES names no folder of saved `nvidia-smi -q -x`")
+    return Path(os.environ["GPUREADY_CAPTURES"])
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.parametrize("text", ["gpu01", HOSTILE], ids=["plain", "
 
 @pytest.fixture
 def published(request):
-    """A file from a source release on PyPI, downloaded once: the schemas are not ours to carry."""
+    """A file from a source release, downloaded once: the schemas are not ours to carry."""
 
     def read(project, version, member):
         folder = request.config.cache.mkdir(f"{project}-{version}")
