@@ -113,6 +113,7 @@ def test_ansible_connection_variables(load, tmp_path):
     (tmp_path / "group_vars/gpu.yml").write_text(
         "ansible_ssh_private_key_file: id\nansible_become: 'False'\nother: '{{ ignored }}'\n"
         "ansible_ssh_common_args: -C -o ProxyJump=me@gate -o 'StrictHostKeyChecking yes'\n"
+        "ansible_ssh_extra_args: -o Port=2201 -l ops\n"
     )
     text = "gpu:\n  children:\n    a100:\n      hosts:\n        n1: {ansible_host: 192.0.2.1}\n"
     assert load("hosts.yml", text).hosts["n1"] == {
@@ -120,6 +121,8 @@ def test_ansible_connection_variables(load, tmp_path):
         "groups": ["all", "gpu", "a100"],
         "count": None,
         "ssh_hostname": "192.0.2.1",
+        "ssh_port": 2201,
+        "ssh_user": "ops",
         "ssh_key": "id",
         "ssh_jump_host": "me@gate",
         "ssh_strict_host_key_checking": "yes",

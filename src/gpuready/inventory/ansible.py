@@ -22,6 +22,7 @@ _VARIABLES = {
     "ansible_ssh_user": "ssh_user",
     "ansible_password": "ssh_password",
     "ansible_ssh_pass": "ssh_password",
+    "ansible_ssh_password": "ssh_password",
     "ansible_private_key_file": "ssh_key",
     "ansible_ssh_private_key_file": "ssh_key",
     "ansible_become": "_sudo",
@@ -34,9 +35,14 @@ _SSH_OPTIONS = {
     "userknownhostsfile": "ssh_known_hosts_file",
     "stricthostkeychecking": "ssh_strict_host_key_checking",
     "identityfile": "ssh_key",
+    "hostname": "ssh_hostname",
+    "port": "ssh_port",
+    "user": "ssh_user",
     "-J": JUMP_KEY,
     "-F": "ssh_config_file",
     "-i": "ssh_key",
+    "-p": "ssh_port",
+    "-l": "ssh_user",
 }
 _ARGUMENT_VARIABLES = ("ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args")
 

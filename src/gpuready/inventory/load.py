@@ -107,7 +107,7 @@ def _read_yaml(path: Path) -> list[Target]:
 
 def _read_lines(path: Path, text: str) -> list[Target]:
     targets: dict[str, Target] = {}
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(text.splitlines(), 1):
         try:
             targets |= {each.name: each for each in listed_targets(re.split("[#;]", line)[0])}
         except ValueError as error:
