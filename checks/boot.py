@@ -57,7 +57,7 @@ def next_kernel_has_driver(host: Snapshot, policy: HostPolicy) -> Verdict:
     if not kernel or not driver.is_installed(host) or not (host.live or driver.kernels(host)):
         return skipped("there is no driver, or no kernel, to judge")
     # For an image, the next boot is the only one.
-    is_failure = policy.driver or not host.exists("/proc/sys/kernel/osrelease")
+    is_failure = policy.managed_driver or not host.exists("/proc/sys/kernel/osrelease")
     if driver.module_path(host, kernel) is None:
         return no_module(host, kernel, is_failure, ", which boots next,")
     module, libraries = driver.module_for(host, kernel), driver.library_version(host)
@@ -85,13 +85,15 @@ def initramfs_current(host: Snapshot, policy: HostPolicy) -> Verdict:
     if not kernel or not image:
         return skipped("there is no initramfs")
     stale = wanted.newer_than_initramfs(host, kernel)
-    if host.live and kernel == kernel_in_play(host) and not policy.driver:
+    if host.live and kernel == kernel_in_play(host) and not policy.managed_driver:
         # It has booted with them since, and nouveau stayed out.
         stale = [path for path in stale if host.files[path].mtime > (boot.booted_at(host) or 0)]
     if stale:
         message = f"{image} is older than {', '.join(stale)}"
-        return fault(policy.driver, message, rebuild_initramfs(host))
-    if policy.driver and (why := behind_initramfs(host, kernel) or _left_out_by_dracut(host)):
+        return fault(policy.managed_driver, message, rebuild_initramfs(host))
+    if policy.managed_driver and (
+        why := behind_initramfs(host, kernel) or _left_out_by_dracut(host)
+    ):
         return failed(why)
     return passed(f"{image} is up to date")
 

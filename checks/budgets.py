@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from gpuready.check import Verdict, check, failed, passed, skipped, unknown, warned
 from gpuready.checks._each_container import each_container
 from gpuready.checks._each_gpu import ANSWERS
+from gpuready.checks._own_service import not_enabled, wrong_file
 from gpuready.checks._wording import some
 from gpuready.collector.container_specs import LIMITS_HOOK
 from gpuready.collector.topics.mps import CAPS_SERVICE
@@ -13,7 +14,6 @@ from gpuready.model import memory_limits
 from gpuready.model.containers import Container, require_spec
 from gpuready.model.device_nodes import NoSuchDevice, gpu_nodes
 from gpuready.model.memory_limits import MIB
-from gpuready.model.units import unit_files
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
 from gpuready.wanted import caps
@@ -94,16 +94,13 @@ def enforced(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
 )
 def caps_at_boot(host: Snapshot, policy: HostPolicy) -> Verdict:
     """A service sets the driver's limits on slices again at each boot."""
+    if left := caps.leftovers(host, policy):
+        return failed(f"{left[0]} is there, and no slice of the policy needs it")
     capped = caps.capped_by_driver(host, policy)
     if not capped:
         return skipped("no slice needs a limit from the driver")
-    for path, text in caps.files(capped).items():
-        if (found := host.text(path)) != text:
-            return failed(
-                f"{path} {'is missing' if found is None else 'is not as the policy says'}"
-            )
-    if not unit_files(host, CAPS_SERVICE).enabled:
-        return failed(f"{CAPS_SERVICE} is not enabled", f"systemctl enable {CAPS_SERVICE}")
+    if problem := wrong_file(host, caps.files(capped)) or not_enabled(host, CAPS_SERVICE):
+        return problem
     return passed(f"{CAPS_SERVICE} caps {some(capped)}")
 
 

@@ -67,7 +67,7 @@ def signature(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         is_loaded = host.exists(driver.LOADED_VERSION)
         if not signer:
             message = f"{path} is not signed, and the kernel insists on a signature"
-            yield fault(not is_loaded or policy.driver, message)
+            yield fault(not is_loaded or policy.managed_driver, message)
         elif is_loaded:
             yield passed(f"signed by {signer}")
         elif kernel == running:
@@ -131,7 +131,7 @@ def nouveau_off(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     elif ban:
         yield passed(f"nouveau is blacklisted by {ban}")
     elif not in_container(host) and _needs_ban(host, policy):
-        yield fault(policy.driver, f"nothing blacklists nouveau{_spoilt_ban(host)}", fix)
+        yield fault(policy.managed_driver, f"nothing blacklists nouveau{_spoilt_ban(host)}", fix)
     elif is_running:
         yield passed("nouveau is not loaded")
 
@@ -174,7 +174,7 @@ def no_module(host: Snapshot, kernel: str, is_failure: object, role: str = "") -
 
 
 def _needs_ban(host: Snapshot, policy: HostPolicy) -> bool:
-    if policy.driver:
+    if policy.managed_driver:
         return host.live or driver.is_installed(host)
     kernels = driver.kernels(host) if driver.is_installed(host) else []
     return any("nouveau" in driver.module_files(host, kernel) for kernel in kernels)

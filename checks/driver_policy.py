@@ -34,7 +34,7 @@ def version(host: Snapshot, policy: HostPolicy) -> Verdict:
     loaded = driver.loaded_driver(host) if host.exists(driver.LOADED_VERSION) else None
     if loaded and loaded.version in allowed:
         return caused_by("driver.loaded-matches-installed", f"{found} is waiting on disk")
-    return failed(f"driver {found} is installed; driver.version is {allowed}")
+    return failed(f"driver {found} is installed; driver.version is {allowed}", _fix(policy))
 
 
 @check(
@@ -53,7 +53,8 @@ def flavour(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         if module.flavour == policy.driver.flavour:
             yield passed(module.flavour)
         else:
-            yield failed(f"{name} is {module.flavour}; driver.flavour is {policy.driver.flavour}")
+            message = f"{name} is {module.flavour}; driver.flavour is {policy.driver.flavour}"
+            yield failed(message, _fix(policy))
 
 
 @check(
@@ -74,7 +75,7 @@ def build(host: Snapshot, policy: HostPolicy) -> Verdict:
     if found == policy.driver.build:
         return passed(found)
     kind = f"the module's package is {found}" if found else "no package brings the module"
-    return failed(f"{kind}; driver.build is {policy.driver.build}")
+    return failed(f"{kind}; driver.build is {policy.driver.build}", _fix(policy))
 
 
 @check(
@@ -108,9 +109,17 @@ def cuda(host: Snapshot, policy: HostPolicy) -> Verdict:
     if floor and found >= Version.of(floor):
         return warned(
             f"{shortfall}; {found} runs it only through minor version compatibility, without"
-            " its newer PTX, and an image's NVIDIA_REQUIRE_CUDA may refuse that"
+            " its newer PTX, and an image's NVIDIA_REQUIRE_CUDA may refuse that",
+            _fix(policy),
         )
-    return failed(f"{shortfall}; {found} is installed")
+    return failed(f"{shortfall}; {found} is installed", _fix(policy))
+
+
+def _fix(policy: HostPolicy) -> str:
+    """Empty, which gives the check's own, where a deploy would change the driver."""
+    if policy.installs_driver:
+        return ""
+    return "# Install it the site's way: under this policy, gpuready installs no driver."
 
 
 def _version(host: Snapshot) -> Version:

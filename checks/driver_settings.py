@@ -142,8 +142,9 @@ def persistence(host: Snapshot, policy: HostPolicy) -> Verdict:
     """nvidia-persistenced keeps the GPUs initialised."""
     if policy.driver and not policy.driver.persistence:
         return skipped("the policy turns driver.persistence off")
+    is_demanded = policy.demands_of_driver("persistence")
     has_service = driver.owns_its_modules(host) and (runs_systemd(host) or not host.live)
-    if has_service and (problem := _service_problem(host, policy)):
+    if has_service and (problem := _service_problem(host, is_demanded)):
         return problem
     try:
         cards = smi_report(host).gpus
@@ -153,31 +154,31 @@ def persistence(host: Snapshot, policy: HostPolicy) -> Verdict:
         fix = f"systemctl restart {PERSISTENCED}"
         if not has_service:
             fix = f"nvidia-smi -pm 1  # until reboot; for good, run {PERSISTENCED} on the host"
-        return fault(policy.driver, f"persistence mode is off for {', '.join(off)}", fix)
+        return fault(is_demanded, f"persistence mode is off for {', '.join(off)}", fix)
     return passed("persistence mode is on")
 
 
-def _service_problem(host: Snapshot, policy: HostPolicy) -> Verdict | None:
+def _service_problem(host: Snapshot, is_demanded: bool) -> Verdict | None:
     files = unit_files(host, PERSISTENCED)
     running = live_unit(host, PERSISTENCED) if host.live else None
     if files.fragment is None:
-        if host.live or (policy.driver and driver.driver_packages(host)):
+        if host.live or (is_demanded and driver.driver_packages(host)):
             fix = "gpuready apply  # or install the nvidia-persistenced package"
-            return fault(policy.driver, f"{PERSISTENCED} is not installed", fix)
+            return fault(is_demanded, f"{PERSISTENCED} is not installed", fix)
         return None
     commands = files.values("Service", "ExecStart")
     if files.masked:
-        return fault(policy.driver, f"{PERSISTENCED} is masked")
+        return fault(is_demanded, f"{PERSISTENCED} is masked")
     # Ubuntu's unit has no [Install] section: udev starts it.
     if not files.enabled and files.values("Install", "WantedBy"):
-        return fault(policy.driver, f"{PERSISTENCED} is not enabled")
+        return fault(is_demanded, f"{PERSISTENCED} is not enabled")
     if running and not running.is_active:
-        return fault(policy.driver, f"{PERSISTENCED} is {running['ActiveState']}")
+        return fault(is_demanded, f"{PERSISTENCED} is {running['ActiveState']}")
     if commands and _NO_MODE in commands[-1] and not _mode_is_on(host):
         lines = ["[Service]", "ExecStart=", f"ExecStart={commands[-1].replace(_NO_MODE, '')}"]
         folder = f"/etc/systemd/system/{PERSISTENCED}.d"
         return fault(
-            policy.driver,
+            is_demanded,
             f"{files.assignments('Service', 'ExecStart')[-1].path}: ExecStart has {_NO_MODE}",
             f"mkdir -p {folder} && printf '%s\\n' {shlex.join(lines)} >{folder}/mode.conf\n"
             f"systemctl daemon-reload && systemctl restart {PERSISTENCED}",

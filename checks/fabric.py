@@ -67,7 +67,7 @@ def imex_installed(host: Snapshot, policy: HostPolicy) -> Verdict:
     if not driver.owns_its_modules(host):
         return skipped("the host has no driver of its own")
     if not find_program(host, "nvidia-imex"):
-        return fault(policy.driver, "nvidia-imex is not installed")
+        return fault(policy.demands_of_driver("imex"), "nvidia-imex is not installed")
     version = driver.installed_version(host)
     for package in driver.driver_packages(host):
         if package.name.startswith("nvidia-imex") and package.upstream != version:

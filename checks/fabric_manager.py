@@ -141,7 +141,7 @@ def manager_running(host: Snapshot, policy: HostPolicy) -> Verdict:
     if files.fragment and not files.enabled:
         # A tree with no links at all may just have been copied without them.
         lost_at_boot = not host.live and host.glob("/etc/systemd/system/*.wants/*")
-        judge = failed if policy.driver or lost_at_boot else warned
+        judge = failed if policy.managed_driver or lost_at_boot else warned
         return judge(f"{UNIT} is not enabled, so CUDA fails after the next boot", _START, evidence)
     return passed("Fabric Manager runs" if runs else "Fabric Manager is installed", evidence)
 

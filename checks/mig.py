@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from gpuready.check import Verdict, caused_by, check, failed, passed, skipped, warned
 from gpuready.checks._causes import fault, first_failing
 from gpuready.checks._each_gpu import ANSWERS, NO_REPORT, each_gpu, reported_gpus, reset_fix
+from gpuready.checks._own_service import not_enabled, wrong_file
 from gpuready.checks._wording import some
 from gpuready.checks.device_policy import is_sparse
-from gpuready.collector.redact import redact
 from gpuready.collector.topics.cgroups import CDI_UNITS
 from gpuready.collector.topics.mig import MIG_SERVICE
 from gpuready.model import cdi, mig, toolkit
@@ -155,10 +155,8 @@ def restored_at_boot(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         yield skipped("the host's units are out of sight")
         return
     files = wanted.boot_files(host, policy.mig)
-    if wrong := [path for path, text in files.items() if host.text(path) != redact(text)]:
-        yield failed(f"{wrong[0]} is {'out of date' if host.exists(wrong[0]) else 'missing'}")
-    elif not unit_files(host, MIG_SERVICE).enabled:
-        yield failed(f"{MIG_SERVICE} is not enabled", f"systemctl enable {MIG_SERVICE}")
+    if problem := wrong_file(host, files) or not_enabled(host, MIG_SERVICE):
+        yield problem
     elif wanted.has_rival(host):
         yield failed(f"{wanted.RIVAL} also sets MIG at boot", f"systemctl disable {wanted.RIVAL}")
     elif host.live and (live := live_unit(host, MIG_SERVICE)) and live["ActiveState"] == "failed":

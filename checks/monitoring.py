@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpuready.check import Verdict, check, failed, passed, skipped
-from gpuready.collector.redact import redact
+from gpuready.checks._own_service import wrong_file
 from gpuready.collector.topics.usage import POLICY_COPY, SERVICE, TIMER, fingerprint
 from gpuready.model.boot import booted_at
 from gpuready.model.system import runs_systemd
@@ -59,10 +59,9 @@ def fresh(host: Snapshot, policy: HostPolicy) -> Verdict:
 
 def _faults(host: Snapshot, policy: HostPolicy, settings: TimerPolicy) -> Iterator[Verdict]:
     """Each makes sense only if there is none before it."""
-    texts = {path: redact(text) for path, text in wanted.unit_texts(settings).items()}
-    for path, text in (texts | {POLICY_COPY: fingerprint(wanted.policy_copy(policy))}).items():
-        if host.text(path) != text:
-            yield failed(f"{path} is {'out of date' if host.exists(path) else 'missing'}")
+    copy = {POLICY_COPY: fingerprint(wanted.policy_copy(policy))}
+    if problem := wrong_file(host, wanted.unit_texts(settings) | copy):
+        yield problem
     if not wanted.is_private(host.files[POLICY_COPY]):
         yield failed(f"{POLICY_COPY} is open to others than root")
     program = host.entry(settings.command)

@@ -6,20 +6,20 @@ from collections.abc import Iterator
 from gpuready.check import Verdict, check, failed, passed, skipped, warned
 from gpuready.checks._causes import fault
 from gpuready.checks._each_gpu import ANSWERS
+from gpuready.checks._own_service import not_enabled, wrong_file
 from gpuready.checks._wording import some
 from gpuready.collector.topics.mps import CONTROL, MPS_SERVICE
 from gpuready.model.containers import Container
 from gpuready.model.holders import Holder, holders, require_whole_view
 from gpuready.model.mps import control_daemon, foreign_daemons
 from gpuready.model.system import find_program
-from gpuready.model.units import unit_files
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
 from gpuready.wanted import mps as wanted
 from gpuready.wanted.budgets import gpus_of, in_units
 from gpuready.wanted.caps import lists_gpus
 
-_NO_POLICY = skipped("the policy has no mps section")
+_NO_POLICY = skipped("the policy asks for no MPS")
 _OWN_LIMIT = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
 # nvidia-smi counts a few MiB more for a client than MPS does.
 _MARGIN_BYTES = 64 << 20
@@ -34,17 +34,18 @@ _MARGIN_BYTES = 64 << 20
 )
 def service(host: Snapshot, policy: HostPolicy) -> Verdict:
     """A service starts the MPS control daemon at boot, and sends it the policy's limits."""
-    if policy.mps is None:
+    mps = policy.mps
+    if mps is None:
         return _NO_POLICY
-    if host.live and lists_gpus(host) and (obstacle := wanted.obstacle(host, policy, policy.mps)):
+    if not mps.enabled:
+        if left := wanted.leftovers(host):
+            message = f"{left[0]} is there, and mps.enabled is false"
+            return failed(message, "gpuready apply --restart")
+        return passed(f"{MPS_SERVICE} is not installed")
+    if host.live and lists_gpus(host) and (obstacle := wanted.obstacle(host, policy, mps)):
         return failed(obstacle, "# Name whole GPUs in mps.gpus, or turn MIG off on them.")
-    for path, text in wanted.files(policy.mps).items():
-        if (found := host.text(path)) != text:
-            return failed(
-                f"{path} {'is missing' if found is None else 'is not as the policy says'}"
-            )
-    if not unit_files(host, MPS_SERVICE).enabled:
-        return failed(f"{MPS_SERVICE} is not enabled", f"systemctl enable {MPS_SERVICE}")
+    if problem := wrong_file(host, wanted.files(mps)) or not_enabled(host, MPS_SERVICE):
+        return problem
     if not find_program(host, CONTROL):
         return failed(wanted.NOT_INSTALLED, "# Install that package, at the driver's version.")
     return passed(f"{MPS_SERVICE} is enabled, with the policy's limits")
@@ -59,7 +60,7 @@ def service(host: Snapshot, policy: HostPolicy) -> Verdict:
 )
 def limits(host: Snapshot, policy: HostPolicy) -> Verdict:
     """The MPS control daemon and its servers run with the policy's limits."""
-    mps = policy.mps
+    mps = policy.enabled_mps
     if mps is None:
         return _NO_POLICY
     if differences := wanted.differences(host, mps):
@@ -78,7 +79,7 @@ def limits(host: Snapshot, policy: HostPolicy) -> Verdict:
 )
 def one_daemon(host: Snapshot, policy: HostPolicy) -> Verdict:
     """No other MPS control daemon, such as the device plugin's, runs beside the policy's."""
-    if policy.mps is None:
+    if policy.enabled_mps is None:
         return _NO_POLICY
     others = [
         f"pid {each.pid}" + " (in a pod, as the device plugin's is)" * ("kubepods" in each.cgroup)
@@ -98,7 +99,7 @@ def one_daemon(host: Snapshot, policy: HostPolicy) -> Verdict:
 )
 def no_bypass(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """Every CUDA process on a GPU that MPS serves is its client, and keeps its limit."""
-    mps = policy.mps
+    mps = policy.enabled_mps
     if mps is None:
         yield _NO_POLICY
         return

@@ -53,7 +53,7 @@ def present(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     modules = loaded_modules(host) if host.live or host.exists("/proc/modules") else None
     if not (host.exists(driver.LOADED_VERSION) or "nvidia" in (modules or ())):
         host.require_live("the loaded driver")
-    is_failure = policy.driver or not _hook_makes_nodes(host)
+    is_failure = policy.managed_driver or not _hook_makes_nodes(host)
     note = "" if is_failure else " (the toolkit's hook makes up for it, but CDI does not)"
     if modules is not None and "nvidia_uvm" not in modules:
         yield fault(is_failure, f"nvidia_uvm is not loaded{note}")
@@ -157,13 +157,15 @@ def made_at_boot(host: Snapshot, policy: HostPolicy) -> Verdict:
     files = unit_files(host, UNIT)
     if files.fragment and (files.masked or not files.enabled):
         fix = f"systemctl unmask {UNIT} && systemctl enable --now {UNIT}"
-        return fault(policy.driver, f"{UNIT} is {'masked' if files.masked else 'not enabled'}", fix)
+        return fault(
+            policy.managed_driver, f"{UNIT} is {'masked' if files.masked else 'not enabled'}", fix
+        )
     if files.fragment:
         running = live_unit(host, UNIT) if host.live else None
         if running and running["ActiveState"] == "failed":
             return failed(f"{UNIT} failed", f"journalctl -b -u {UNIT}; systemctl restart {UNIT}")
         return passed(f"{UNIT} is enabled")
-    if policy.driver:
+    if policy.managed_driver:
         return failed(f"{UNIT} is not installed")
     if rule := next((where for where, line in boot_rules(host) if _MAKES_UVM.search(line)), None):
         return passed(f"{rule} makes them")

@@ -64,7 +64,7 @@ def driver_held(host: Snapshot, policy: HostPolicy) -> Verdict:
         return skipped("no driver package is installed")
     if not loose:
         return passed(f"{len(packages)} packages are held")
-    if _installs_packages(policy):
+    if policy.installs_driver:
         names = [each.name for each in loose]
         return failed(f"not held: {', '.join(names)}", hold(host, names))
     upgrader = dnf.automatic_updates(host) if uses_rpm(host) else "unattended-upgrades"
@@ -87,10 +87,10 @@ def driver_one_source(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """The driver comes from one place, at one version."""
     core = [each for each in driver.driver_packages(host) if not _STANDS_APART.search(each.name)]
     traces = driver.runfile_traces(host)
-    if traces and (core or _installs_packages(policy)):
+    if traces and (core or policy.installs_driver):
         rival = f"package {core[0].name}" if core else "the policy, which asks for packages"
         yield fault(
-            _installs_packages(policy),
+            policy.installs_driver,
             f"a .run installer's driver ({traces[0]}) conflicts with {rival}",
             "nvidia-uninstall && gpuready apply --reboot  # drain the host first",
         )
@@ -132,10 +132,6 @@ def driver_stream(host: Snapshot, policy: HostPolicy) -> Verdict:
     if not named.isdecimal() and not all(each.held for each in packages):
         return warned(f"{dnf.STREAM_FILE} enables {stream}, which follows each new branch", fix)
     return passed(f"stream {stream}")
-
-
-def _installs_packages(policy: HostPolicy) -> bool:
-    return policy.driver is not None and policy.driver.source != "existing"
 
 
 def _publisher(package: Package) -> str | None:

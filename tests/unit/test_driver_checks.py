@@ -153,6 +153,14 @@ def test_a_policy_that_the_host_does_not_meet(provisioned, policy, check_id, out
     assert says in finding(provisioned, check_id, outcome, policy).message
 
 
+def test_a_driver_that_the_site_manages_is_judged_by_the_written_keys_alone(host):
+    host.remove("/etc/modprobe.d/nvidia.conf")
+    host.package("libcuda1", f"{DRIVER}-1")
+    assert noisy(host, "driver: {managed: false, version: 580}") == {}
+    found = finding(host, "driver.version", policy="driver: {managed: false, version: 595}")
+    assert "gpuready apply" not in found.fix
+
+
 def test_old_gpus_limit_the_branch_and_cuda(provisioned):
     states.set_device_ids(provisioned, "0x1db4")
     states.load(provisioned, flavour="proprietary")

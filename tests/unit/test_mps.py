@@ -12,6 +12,7 @@ from tests.support.sharing import TRIAL, add_mig, add_mps, loud, only
 POLICY = "mps: {memory_limit: 4G, thread_percent: 50}"
 SMALLER = POLICY.replace("4G", "2G")
 EXCLUSIVE = POLICY.replace("}", ", exclusive: true}")
+OFF = POLICY.replace("}", ", enabled: false}")
 
 
 def about_mps(events, kind="change"):
@@ -45,6 +46,13 @@ def test_a_daemon_with_the_policys_limits_is_quiet_and_left_alone(host):
     findings = host.audit(POLICY)
     assert {each.outcome for id, each in findings.items() if id.startswith("mps.")} == {"pass"}
     assert about_mps(plan(host, POLICY)) == []
+
+
+def test_a_service_that_the_policy_turns_off(host):
+    off = "mps: {enabled: false}"
+    assert host.audit(off)["mps.service"].outcome == "pass"
+    add_mps(host, POLICY)
+    assert "mps.enabled is false" in only(host, off, "mps.service")
 
 
 def test_a_limit_that_the_daemon_rounds_down_is_recognised(host):
@@ -181,3 +189,30 @@ def test_a_restart_under_clients_needs_consent(host):
     events = plan(host, SMALLER, restart=True, allow_gpu_loss=True)
     [restart] = [event for event in events if event.disruptive]
     assert restart.summary.startswith(f"restart {MPS_SERVICE}")
+
+
+def test_only_a_policy_that_says_so_removes_the_service(host):
+    assert about_mps(plan(host, OFF)) == [] and loud(host, OFF) == {}
+    add_mps(host, POLICY)
+    assert about_mps(plan(host, "mps: false")) == [] and loud(host, "mps: false") == {}
+    assert "mps.enabled is false" in only(host, OFF, "mps.service")
+    events = plan(host, OFF)
+    assert about_mps(events) == [
+        f"disable {MPS_SERVICE}",
+        f"stop {MPS_SERVICE}",
+        f"remove /etc/systemd/system/{MPS_SERVICE}",
+        f"remove {MPS_PROGRAM}",
+    ]
+    assert not any(event.disruptive for event in events)
+
+
+def test_removing_the_service_under_clients_needs_consent(host):
+    add_mps(host, POLICY)
+    Holders(host).hold("python", mib=1000, kind="M+C")
+    events = plan(host, OFF)
+    assert about_mps(events) == [] and "it has 1 client" in about_mps(events, "deferred")[0]
+    assert f"remove {MPS_PROGRAM}" not in summaries(plan(host, OFF, restart=True))
+    events = plan(host, OFF, restart=True, allow_gpu_loss=True)
+    assert [event.summary for event in events if event.disruptive] == [
+        f"stop {MPS_SERVICE}, although it has 1 client"
+    ]
