@@ -123,7 +123,9 @@ def test_a_command_line_in_nvidia_smis_report_stays_on_the_host(host, monkeypatc
     monkeypatch.setattr(commands, "run", lambda *_: dict(host.commands["nvidia-smi"]))
     monkeypatch.setattr(driver, "forbid_module_loading", lambda: None)
     gatherer = Gatherer(Tree(str(host.root)), True, {})
-    driver._query_gpus(gatherer)
+    gatherer.read(driver.LOADED_VERSION)
+    driver.live(gatherer)
+    gatherer.finish_phase()
     [gpu, _] = parse_report(gatherer.commands["nvidia-smi"]["stdout"]).gpus
     assert gpu.text("processes/process_info/process_name") == "/bin/token"
 

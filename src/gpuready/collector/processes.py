@@ -8,6 +8,7 @@ DAEMONS = re.compile(
     r"dockerd|containerd|crio|kubelet|kubelite|k3s.*|rke2|slurmd|rootlesskit"
     r"|nvidia-persiste.*|nv-fabricmanage.*|nvlsm|nvidia-imex|nvidia-cuda-mps.*"
 )
+_QUESTION = re.compile(r"--(version(=raw|=true)?|help|validate)")
 
 
 def daemons() -> List[Dict[str, Any]]:
@@ -20,7 +21,10 @@ def daemons() -> List[Dict[str, Any]]:
         try:
             name, _, rest = _read(pid + "/stat").partition("(")[2].rpartition(")")
             fields = rest.split()
-            if DAEMONS.fullmatch(name) and fields[0] != "Z" and not _is_guest(pid, name):
+            if not DAEMONS.fullmatch(name) or fields[0] == "Z":
+                continue
+            argv = _read(pid + "/cmdline").rstrip("\0").split("\0")
+            if not (_is_passing(argv) or _is_guest(pid, name)):
                 found.append(
                     {
                         "pid": int(pid),
@@ -28,13 +32,26 @@ def daemons() -> List[Dict[str, Any]]:
                         "name": name,
                         "uid": os.stat("/proc/" + pid).st_uid,
                         "started": booted + int(fields[19]) / os.sysconf("SC_CLK_TCK"),
-                        "argv": _read(pid + "/cmdline").rstrip("\0").split("\0"),
+                        "argv": argv,
                         "cgroup": _read(pid + "/cgroup"),
                     }
                 )
         except (FileNotFoundError, ProcessLookupError):
             continue  # It ended while we looked.
     return found
+
+
+def _is_passing(argv: List[str]) -> bool:
+    """A daemon's program that was only asked a question, as the collector itself asks them.
+
+    The command line is empty for a moment as a program starts or ends.
+    """
+    return (
+        argv == [""]
+        or argv[1:] == ["-v"]
+        or argv[1:2] in (["config"], ["version"])
+        or any(_QUESTION.fullmatch(word) for word in argv[1:])
+    )
 
 
 def _is_guest(pid: str, name: str) -> bool:

@@ -6,8 +6,7 @@ from typing import Any, Dict, List
 
 from . import commands, holders
 from .gatherer import Gatherer
-from .topics.driver import forbid_module_loading, nvidia_smi
-from .topics.usage import DRIVER
+from .topics.driver import LOADED_VERSION, forbid_module_loading, nvidia_smi
 
 SAMPLES = 13
 PROBE = "gpu-samples"
@@ -16,7 +15,7 @@ _QUERY = ("--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits
 
 def step(gatherer: Gatherer) -> None:
     seconds = float(gatherer.request.get("sample_seconds") or 0)
-    if seconds and gatherer.live and DRIVER in gatherer.files:
+    if seconds and gatherer.live and LOADED_VERSION in gatherer.files:
         gatherer.deadline += seconds
         gatherer.probe(PROBE, lambda: _samples(gatherer, seconds))
         gatherer.finish_phase()

@@ -31,7 +31,7 @@ def live(gatherer: Gatherer) -> None:
 
 def _labels(gatherer: Gatherer) -> Dict[str, str]:
     return {
-        path: os.getxattr(path, "security.selinux").decode().rstrip("\0")
+        path: os.getxattr(gatherer.tree.local_path(path), "security.selinux").decode().rstrip("\0")
         for path, entry in gatherer.files.copy().items()
         if path.startswith("/dev/nvidia") and entry["kind"] == "char"
     }

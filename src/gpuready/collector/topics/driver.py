@@ -4,10 +4,11 @@ import glob
 import os
 import re
 import struct
-from typing import List
+import time
+from typing import List, Optional
 
 from .. import holders
-from ..gatherer import Gatherer, lines_matching
+from ..gatherer import Filter, Gatherer, lines_matching
 
 NVIDIA_VENDOR = "0x10de"
 PCI_ATTRIBUTES = ("device", "class", "numa_node", "local_cpulist")
@@ -27,6 +28,8 @@ LIBRARY_FOLDERS = (
 )
 # On a host these lead into /usr. A copy keeps the path that `ldconfig -p` printed.
 COPIED_LIBRARY_FOLDERS = ("/lib/*-linux-gnu", "/lib64")
+LOADED_VERSION = "/proc/driver/nvidia/version"
+REPORT = "nvidia-smi"
 SYSFS_VERSION = "/sys/module/nvidia/version"
 MODPROBE_FOLDERS = ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib")
 OPERATOR_ROOT = "/run/nvidia/driver"
@@ -39,7 +42,7 @@ _EXTENDED_CAPABILITIES, _ACS_CAPABILITY = 0x100, 0x0D
 
 def files(gatherer: Gatherer) -> None:
     gatherer.stat("/dev/null", "/dev/nvidia*", "/dev/nvidia-caps*/*")
-    gatherer.read("/proc/devices", "/proc/modules", "/proc/driver/nvidia/version")
+    gatherer.read("/proc/devices", "/proc/modules", LOADED_VERSION)
     # These take the driver's lock, which a hung GPU can hold for ever.
     for pattern in ("nvidia/params", "nvidia/gpus/*/information", "nvidia-caps/mig-minors"):
         gatherer.background(gatherer.read, "/proc/driver/" + pattern)
@@ -83,10 +86,7 @@ def live(gatherer: Gatherer) -> None:
     entries = gatherer.files.copy()
     for path in {entries[path].get("real", path) for path in entries if MAIN_MODULE.search(path)}:
         gatherer.start("modinfo " + path, ["modinfo", path], keep=_module_identity)
-    # With no module loaded, merely opening a device node would make the kernel load it.
-    if "/proc/driver/nvidia/version" in entries:
-        gatherer.commands["nvidia-smi"] = {"status": "timed-out"}
-        gatherer.background(_query_gpus, gatherer)
+    start_nvidia_smi(gatherer, REPORT, "-q", "-x", keep=holders.without_arguments)
 
 
 def bridges_above(vendor_file: str) -> List[str]:
@@ -125,9 +125,28 @@ def _module_identity(modinfo: str) -> str:
     return "".join(re.findall(r"^(?:version|license|signer|vermagic):.*\n", modinfo, re.MULTILINE))
 
 
-def _query_gpus(gatherer: Gatherer) -> None:
-    forbid_module_loading()
-    gatherer.run("nvidia-smi", [*nvidia_smi(gatherer), "-q", "-x"], keep=holders.without_arguments)
+def start_nvidia_smi(
+    gatherer: Gatherer, name: str, *arguments: str, keep: Optional[Filter] = None
+) -> None:
+    """Not without the module: merely opening a device node would make the kernel load it."""
+
+    def run() -> None:
+        forbid_module_loading()
+        gatherer.run(name, [*nvidia_smi(gatherer), *arguments], keep)
+
+    if LOADED_VERSION in gatherer.files:
+        gatherer.commands[name] = {"status": "timed-out"}
+        gatherer.background(run)
+
+
+def wait_for_report(gatherer: Gatherer, deadline: float) -> str:
+    """For the other topics. Empty if there is none by then. Only a result has an `argv`."""
+    while LOADED_VERSION in gatherer.files and time.monotonic() < deadline:
+        result = gatherer.commands.get(REPORT, {})
+        if "argv" in result:
+            return str(result.get("stdout", ""))
+        time.sleep(0.01)
+    return ""
 
 
 def nvidia_smi(gatherer: Gatherer) -> List[str]:

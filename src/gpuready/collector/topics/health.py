@@ -4,7 +4,7 @@ import os
 
 from .. import kernel_log
 from ..gatherer import Gatherer
-from .driver import forbid_module_loading, nvidia_smi
+from .driver import start_nvidia_smi
 
 MELLANOX_VENDOR = "0x15b3"
 SWITCH_MANAGEMENT = "SW_MNG"
@@ -25,15 +25,8 @@ def files(gatherer: Gatherer) -> None:
 def live(gatherer: Gatherer) -> None:
     gatherer.probe("kernel-log", lambda: kernel_log.read(gatherer.deadline))
     gatherer.start("fabric-manager-version", ["nv-fabricmanager", "--version"])
-    if "/proc/driver/nvidia/version" in gatherer.files:
-        gatherer.commands["nvlink-status"] = {"status": "timed-out"}
-        gatherer.background(_query_links, gatherer)
+    start_nvidia_smi(gatherer, "nvlink-status", "nvlink", "--status")
 
 
 def _read_product_data(gatherer: Gatherer, pattern: str) -> None:
     gatherer.read(pattern, keep=lambda vpd: SWITCH_MANAGEMENT if SWITCH_MANAGEMENT in vpd else "")
-
-
-def _query_links(gatherer: Gatherer) -> None:
-    forbid_module_loading()
-    gatherer.run("nvlink-status", [*nvidia_smi(gatherer), "nvlink", "--status"])

@@ -1,10 +1,9 @@
 """MIG: the profiles that each GPU offers, and its instances."""
 
 import re
-import time
 
 from ..gatherer import Gatherer
-from .driver import forbid_module_loading, nvidia_smi
+from .driver import start_nvidia_smi, wait_for_report
 
 MIG_SERVICE = "gpuready-mig.service"
 MIG_PROGRAM = "/usr/local/libexec/gpuready/restore-mig"
@@ -21,24 +20,13 @@ def files(gatherer: Gatherer) -> None:
 
 def live(gatherer: Gatherer) -> None:
     """Asks only where MIG is on or pending, or where a layout is wanted."""
-    if "/proc/driver/nvidia/version" not in gatherer.files:
-        return
-    forbid_module_loading()
-    modes = re.findall(r"<(?:current|pending)_mig>(Enabled|Disabled)<", _report(gatherer))
+    report = wait_for_report(gatherer, gatherer.deadline)
+    modes = re.findall(r"<(?:current|pending)_mig>(Enabled|Disabled)<", report)
     is_wanted = MIG_PROGRAM in gatherer.files or MIG_SERVICE in gatherer.request.get("units", ())
     names = [PROFILES, PLACEMENTS] if "Enabled" in modes or (modes and is_wanted) else []
     if "Enabled" in modes:
         names += [GPU_INSTANCES, COMPUTE_INSTANCES]
-    # New threads inherit this one's ban on loading modules.
     for name in names:
-        gatherer.start(name, [*nvidia_smi(gatherer), "mig", name[len("mig") :]])
+        start_nvidia_smi(gatherer, name, "mig", name[len("mig") :])
     if "Enabled" in modes and "nvidia-smi-list" not in gatherer.commands:
-        gatherer.start("nvidia-smi-list", [*nvidia_smi(gatherer), "-L"])
-
-
-def _report(gatherer: Gatherer) -> str:
-    """Waits for the report that the driver's topic asks for. Only a result has an `argv`."""
-    deadline = gatherer.deadline
-    while "argv" not in gatherer.commands.get("nvidia-smi", {}) and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return str(gatherer.commands.get("nvidia-smi", {}).get("stdout", ""))
+        start_nvidia_smi(gatherer, "nvidia-smi-list", "-L")

@@ -9,7 +9,7 @@ from typing import Any, Dict, List, Optional
 from .. import commands, containers
 from ..container_specs import LIMIT_VARIABLES, LIMITS_HOOK
 from ..gatherer import Gatherer, lines_matching
-from .driver import forbid_module_loading, nvidia_smi
+from .driver import LOADED_VERSION, forbid_module_loading, nvidia_smi
 
 MPS_SERVICE = "gpuready-mps.service"
 MPS_PROGRAM = "/usr/local/sbin/gpuready-mps"
@@ -35,7 +35,7 @@ def live(gatherer: Gatherer) -> None:
     folder = re.search(r"CUDA_MPS_PIPE_DIRECTORY=(/[\w./-]+)", gatherer.text(MPS_PROGRAM))
     if folder:
         gatherer.probe("mps", lambda: ask_daemon(folder.group(1), uuids, gatherer.deadline))
-    branch = re.search(r"\s(\d{3})\.\d+", gatherer.text("/proc/driver/nvidia/version"))
+    branch = re.search(r"\s(\d{3})\.\d+", gatherer.text(LOADED_VERSION))
     if branch and int(branch.group(1)) >= FIRST_BRANCH_WITH_LIMITS:
         gatherer.probe("memory-limits", lambda: cgroup_limits(gatherer, information))
         gatherer.start(

@@ -2,15 +2,13 @@
 
 import hashlib
 import re
-import time
 from typing import Any, Dict
 
 from .. import holders
 from ..gatherer import Gatherer
 from ..redact import redact
-from .driver import forbid_module_loading, nvidia_smi
+from .driver import start_nvidia_smi, wait_for_report
 
-DRIVER = "/proc/driver/nvidia/version"
 TIMER, SERVICE = "gpuready-metrics.timer", "gpuready-metrics.service"
 POLICY_COPY = "/etc/gpuready/timer-policy.yaml"
 
@@ -31,30 +29,15 @@ def fingerprint(text: str) -> str:
 def live(gatherer: Gatherer) -> None:
     gatherer.probe("gpu-holders", lambda: _scan(gatherer))
     # It measures for a second, which an audit need not wait for.
-    if gatherer.request.get("process_use") and DRIVER in gatherer.files:
-        gatherer.commands["nvidia-smi-pmon"] = {"status": "timed-out"}
-        gatherer.background(_measure_use, gatherer)
+    if gatherer.request.get("process_use"):
+        arguments = ("pmon", "-c", "1", "-s", "u")
+        start_nvidia_smi(gatherer, "nvidia-smi-pmon", *arguments, keep=_without_commands)
 
 
 def _scan(gatherer: Gatherer) -> Dict[str, Any]:
-    report = _wait_for_report(gatherer) if DRIVER in gatherer.files else ""
+    # For half of the time at most: the holders matter most when nvidia-smi hangs.
+    report = wait_for_report(gatherer, gatherer.deadline - gatherer.time_limit / 2)
     return holders.scan(gatherer.tree.local_path("/").rstrip("/"), holders.listed_pids(report))
-
-
-def _wait_for_report(gatherer: Gatherer) -> str:
-    """For half of the time at most: the holders matter most when nvidia-smi hangs."""
-    while time.monotonic() < gatherer.deadline - gatherer.time_limit / 2:
-        result = gatherer.commands.get("nvidia-smi")
-        if result and result["status"] != "timed-out":
-            return str(result.get("stdout", ""))
-        time.sleep(0.02)
-    return ""
-
-
-def _measure_use(gatherer: Gatherer) -> None:
-    forbid_module_loading()
-    argv = [*nvidia_smi(gatherer), "pmon", "-c", "1", "-s", "u"]
-    gatherer.run("nvidia-smi-pmon", argv, keep=_without_commands)
 
 
 def _without_commands(table: str) -> str:
