@@ -1,42 +1,117 @@
-"""Reads saved snapshots, one host to a file."""
+"""Reads snapshots from files, one host to a file: JSON from --save, or the collector's output."""
 
 import json
-from collections.abc import Iterable
+import os
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
 
 from pydantic import ValidationError
 
-from gpuready.errors import InputError
+from gpuready.errors import InputError, Unknown
+from gpuready.framing import is_answer, last_words, unpack
 from gpuready.snapshot import MAX_SNAPSHOT_BYTES, Snapshot
+
+# Any other ending is part of a host's name, as in the files of `clush --outdir`.
+_SUFFIXES = (".json", ".txt", ".log", ".out")
+_NO_HOST = re.compile(r"\..*|__\w+|[^.]*\.(py|sh|md|ya?ml|toml|xml|html|sarif|prom|err)")
+_HEAD_BYTES = 1024 * 1024
 
 
 def snapshot_paths(paths: Iterable[Path]) -> list[Path]:
     """The files that were named, and those in the folders that were."""
-    return list(dict.fromkeys(file for path in paths for file in _json_files(path)))
+    named, files = list(paths), {}
+    for path in named:
+        if not (found := _files(path)):
+            raise InputError(f"{path}: holds no snapshot")
+        files |= dict.fromkeys(found)
+    if len(named) == 1 and named[0].is_file():
+        # With no other host to report on, the wrong file is a mistake in the command line.
+        with suppress(Unknown):
+            _load(named[0])
+    return list(files)
+
+
+def paths_of_hosts(paths: Sequence[Path], names: Iterable[str]) -> list[Path]:
+    """Each host's file, by its name. For a host that has none, a path where nothing is."""
+    files: dict[str, list[Path]] = {}
+    for file in dict.fromkeys(file for path in paths for file in _files(path)):
+        files.setdefault(_host_of(file).lower(), []).append(file)
+    folder = paths[0] if paths[0].is_dir() else Path(os.devnull)
+    chosen = []
+    for name in names:
+        first, *others = files.get(name.lower()) or [folder / quote(name, safe="@")]
+        if others:
+            raise InputError(f"{first} and {others[0]} are both of {name}; keep runs apart")
+        chosen.append(first)
+    return chosen
 
 
 def load_snapshot(path: Path) -> Snapshot:
+    """A file that gives no snapshot is a host that was not reached, so the others are judged."""
     try:
-        if path.stat().st_size > MAX_SNAPSHOT_BYTES:
-            raise InputError(f"{path}: larger than {MAX_SNAPSHOT_BYTES >> 20} MiB")
-        document = json.loads(path.read_bytes())
-        if isinstance(document, dict) and not document.get("name"):
-            document["name"] = path.stem
-        return Snapshot.model_validate(document)
+        return _load(path)
+    except (InputError, Unknown) as error:
+        return Snapshot.of_unreachable(_host_of(path), (), str(error))
+
+
+def is_collector_output(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        head = _text(file.read(_HEAD_BYTES))
+        return is_answer(head) and not head.startswith("{")
+    return False
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    try:
+        names = sorted(each.name for each in os.scandir(path) if not each.is_dir())
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{error.lineno}: not a snapshot: {error.msg}") from error
+        raise InputError(f"{path}: {error.strerror}") from None
+    return [path / name for name in names if not _NO_HOST.fullmatch(name)]
+
+
+def _host_of(path: Path) -> str:
+    name = path.stem if path.suffix.lower() in _SUFFIXES else path.name
+    return unquote(name, errors="surrogateescape")
+
+
+def _load(path: Path) -> Snapshot:
+    document = _document(path)
+    if isinstance(document, dict) and not document.get("name"):
+        document["name"] = _host_of(path)
+    try:
+        return Snapshot.model_validate(document)
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
-        raise InputError(f"{path}: not a format 1 snapshot: {where}: {first['msg']}") from error
+        raise InputError(f"{path}: not a format 1 snapshot: {where}: {first['msg']}") from None
+
+
+def _document(path: Path) -> Any:
+    try:
+        if path.stat().st_size > MAX_SNAPSHOT_BYTES:
+            raise InputError(f"{path}: larger than {MAX_SNAPSHOT_BYTES >> 20} MiB")
+        said = _text(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise Unknown(f"nothing was gathered: no file is named {path.name}") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    try:
+        return json.loads(said)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not a snapshot: {error}") from error
+        if not is_answer(said):
+            why = error if said.startswith("{") else last_words(said[-_HEAD_BYTES:])
+            raise InputError(f"{path}: holds no snapshot: {why}") from None
+    # An engine names a dead host's file as it does the others, and knows no host's own name.
+    is_named = path.suffix.lower() not in _SUFFIXES and path.is_file()
+    return unpack(said) | ({"name": _host_of(path)} if is_named else {})
 
 
-def _json_files(path: Path) -> list[Path]:
-    files = sorted(path.glob("*.json")) if path.is_dir() else [path]
-    if not files:
-        raise InputError(f"{path}: holds no snapshot (*.json)")
-    return files
+def _text(raw: bytes) -> str:
+    # PowerShell's > writes UTF-16.
+    return raw.decode(json.detect_encoding(raw), "replace")

@@ -15,6 +15,7 @@ from gpuready.errors import InputError
 from gpuready.findings import HostReport
 from gpuready.reports import differences
 from gpuready.saved_report import as_saved, distinct, read_json, reports_in
+from gpuready.snapshot_files import is_collector_output
 from gpuready.suite.run import HostEvidence, Suite
 from gpuready.text import one_line
 from gpuready.yaml_file import did_you_mean
@@ -97,7 +98,7 @@ def _side(
 
 
 def _saved(path: Path, suite: Suite, policy: Path | None) -> list[HostReport]:
-    if not path.is_dir():
+    if not (path.is_dir() or is_collector_output(path)):
         document = read_json(path)
         if not (isinstance(document, dict) and "taken_at" in document):
             return reports_in(document, path)

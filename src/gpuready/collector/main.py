@@ -8,8 +8,9 @@ import time
 import zlib
 from typing import Any, Dict
 
-from . import sampling, smoke
+from . import confinement, sampling, smoke
 from .gatherer import Gatherer
+from .redact import redact
 from .topics import (
     boot,
     cgroups,
@@ -29,6 +30,9 @@ from .tree import Tree
 
 SNAPSHOT_FORMAT = 1
 BEGIN, END = "GPUREADY-SNAPSHOT-BEGIN:", ":GPUREADY-SNAPSHOT-END"
+MORE, FAILED = "GPUREADY-MORE:", "GPUREADY-FAILED:"
+# srun breaks a line of over 1,024 bytes, and may put a label or another's output in the gap.
+_LINE = 900
 TOPICS = (
     system,
     boot,
@@ -71,8 +75,15 @@ def collect(request: Dict[str, Any], root: str = "/", live: bool = True) -> Dict
     )
 
 
+def framed(document: Dict[str, Any]) -> str:
+    """Marked ASCII lines, which login banners, labels and locales cannot harm."""
+    packed = base64.b64encode(zlib.compress(json.dumps(document).encode())).decode()
+    pieces = [packed[start : start + _LINE] for start in range(0, len(packed), _LINE)]
+    return BEGIN + ("\n" + MORE).join(pieces) + END
+
+
 def main(request: Dict[str, Any]) -> None:
-    """Prints the snapshot as one framed ASCII line, which login banners and locales cannot harm.
+    """Prints the snapshot. With `whole_host` in the request, never one of a job or a pod.
 
     A child does the work: a thread stuck in the GPU driver keeps its process from exiting, and
     that process must not be the one holding the SSH session open.
@@ -81,16 +92,23 @@ def main(request: Dict[str, Any]) -> None:
     if os.fork():
         os.close(writer)
         with os.fdopen(reader) as pipe:
-            sys.stdout.write("\n" + pipe.readline())
-        return
+            answer = pipe.read() or FAILED + " the collector was killed"
+        print("\ngpuready's collector on {}\n{}".format(ascii(os.uname().nodename), answer))
+        sys.exit(0 if answer.endswith(END) else 1)
     os.close(reader)
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):
         os.dup2(nowhere, descriptor)
     with os.fdopen(writer, "w") as pipe:
-        try:
-            packed = base64.b64encode(zlib.compress(json.dumps(collect(request)).encode()))
-            pipe.write(BEGIN + packed.decode() + END + "\n")
-        except Exception as error:
-            pipe.write("the collector failed: {}\n".format(ascii(error)))
+        pipe.write(_answer(request))
     os._exit(0)
+
+
+def _answer(request: Dict[str, Any]) -> str:
+    try:
+        obstacle = request.get("whole_host") and confinement.obstacle()
+        if obstacle:
+            return "{} the collector cannot see the host: {}".format(FAILED, obstacle)
+        return framed(dict(collect(request), name=os.uname().nodename))
+    except Exception as error:
+        return "{} the collector failed: {}".format(FAILED, redact(ascii(error)))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from gpuready.framing import last_words
 from gpuready.model import apt
 from gpuready.model.system import os_release
 from gpuready.operations.repositories import Repository, binary_key
@@ -12,7 +13,6 @@ from gpuready.operations.session import Session
 from gpuready.operations.transaction import Catalogue, Sources, Transaction, run
 from gpuready.parsers.apt_output import parse_madison, parse_simulation
 from gpuready.parsers.offers import Move
-from gpuready.remote.shell import last_words
 from gpuready.snapshot import Snapshot
 from gpuready.templates import render
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuready.errors import Malformed
+from gpuready.framing import last_words
 from gpuready.model import dnf
 from gpuready.model.driver import is_driver_package
 from gpuready.model.packages import Package, installed_packages
@@ -15,7 +16,6 @@ from gpuready.operations.session import Session, Stop
 from gpuready.operations.transaction import Catalogue, Sources, Transaction, run
 from gpuready.parsers.dnf_output import OFFER_FORMAT, parse_offers, parse_transaction
 from gpuready.parsers.offers import Move
-from gpuready.remote.shell import last_words
 from gpuready.snapshot import Snapshot
 from gpuready.templates import render
 from gpuready.versions import Version

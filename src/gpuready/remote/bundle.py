@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuready import collector
+from gpuready.collector.main import FAILED
 
 _PACKAGE = "gpuready_collector"
 _PROGRAM = """\
@@ -29,6 +30,20 @@ sys.meta_path.insert(0, Importer())
 from {package}.main import main
 main(json.loads({request}))
 """
+# -I keeps modules in the login's folder from being imported as root. RHEL 8 has platform-python.
+_SCRIPT = """\
+main() {{
+for python in python3 /usr/libexec/platform-python; do
+command -v "$python" >/dev/null || continue
+exec "$python" -I -S -B - <<'GPUREADY'
+{program}
+GPUREADY
+done
+echo '{failed} the host has no python3; the collector needs Python 3.6 or newer'
+}}
+main
+"""
+_PHASES = 3
 
 
 def collector_program(request: dict[str, Any]) -> str:
@@ -36,6 +51,17 @@ def collector_program(request: dict[str, Any]) -> str:
     return _PROGRAM.format(
         sources=_packed_sources(), package=_PACKAGE, request=ascii(json.dumps(request))
     )
+
+
+def collector_script(request: dict[str, Any]) -> str:
+    """For `sh -s`: finds the host's Python, and runs the program once all of it has arrived."""
+    return _SCRIPT.format(program=collector_program(request), failed=FAILED)
+
+
+def most_seconds(request: dict[str, Any]) -> int:
+    """How long the collector takes if every phase runs into the time limit."""
+    sampling = request.get("sample_seconds", 0)
+    return int((_PHASES + bool(sampling)) * request.get("time_limit", 30) + sampling)
 
 
 @functools.cache

@@ -11,8 +11,8 @@ from pyinfra.api.arguments import CONNECTOR_ARGUMENT_KEYS, pop_global_arguments
 from pyinfra.api.exceptions import PyinfraError
 
 from gpuready.collector.commands import SYSTEM_PATH
-from gpuready.collector.redact import redact
 from gpuready.errors import Unknown
+from gpuready.framing import last_words
 
 # Nothing runs until the whole script has arrived, and neither Ctrl-C nor a lost connection kills it
 # half way: its output is held until it ends. That is encoded, because pyinfra reads only UTF-8.
@@ -62,10 +62,3 @@ def send(host: Host, script: str, timeout: int) -> str:
     except (OSError, EOFError, SSHException, PyinfraError) as error:
         raise Unknown(f"the connection failed: {error or type(error).__name__}") from None
     return output.output
-
-
-def last_words(output: str, lines: int = 8) -> str:
-    """The end of a program's output on one line, without secrets or control characters."""
-    ending = [line.strip() for line in redact(output).splitlines() if line.strip()][-lines:]
-    words = " | ".join(ending)[-1200:]
-    return "".join(each if each.isprintable() else " " for each in words) or "it printed nothing"
