@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from gpuready.check import Verdict, check, failed, passed, skipped, warned
-from gpuready.checks._wording import some
 from gpuready.collector.topics.cgroups import CDI_UNITS
 from gpuready.errors import NeedsLiveHost
 from gpuready.model import absence, cdi, driver, gpus, toolkit
@@ -15,6 +14,7 @@ from gpuready.model.units import environment, live_unit, unit_files
 from gpuready.parsers.cdi import DeviceNode, Edits, Spec
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
+from gpuready.text import some
 from gpuready.versions import Version
 
 _DRIVER_LIBRARY = re.compile(r"/lib(?:cuda|nvidia-ml|EGL_nvidia|GLX_nvidia)\.so\.(\d{3}\.[\d.]+)$")

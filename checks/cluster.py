@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from gpuready.check import Verdict, check, failed, passed, skipped
 from gpuready.checks._cluster import NOT_ASKED, kubectl, of_the_node
-from gpuready.checks._wording import some
 from gpuready.checks.kubernetes import gpu_runtime_chosen
 from gpuready.model import cluster, mig, pod_runtimes, toolkit
 from gpuready.model.cluster import ClusterNode, Pod
@@ -13,6 +12,7 @@ from gpuready.parsers.kubernetes import MPS_DAEMON, PLUGIN
 from gpuready.policy.device_plugin import ENVIRONMENT_KEY, MOUNTS_KEY
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
+from gpuready.text import some
 from gpuready.wanted.cluster import is_kubernetes_node, pod_runtime
 from gpuready.wanted.device_plugin import RUNTIME_CLASS
 from gpuready.wanted.offers import named_configuration, offers

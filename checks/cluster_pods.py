@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from gpuready.check import Verdict, check, failed, passed, warned
 from gpuready.checks._cluster import of_the_node
-from gpuready.checks._wording import some
 from gpuready.checks.cluster import allocatable, node_ready
 from gpuready.model import cluster, mig, pod_runtimes, toolkit
 from gpuready.model.cluster import ClusterNode, Pod, PodContainer, is_plugin_resource
@@ -14,6 +13,7 @@ from gpuready.model.device_nodes import Node
 from gpuready.policy.device_plugin import ENVIRONMENT_KEY
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
+from gpuready.text import some
 from gpuready.wanted.cluster import pod_runtime
 from gpuready.wanted.offers import physical, registered_replicas
 

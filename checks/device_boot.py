@@ -33,9 +33,9 @@ _GPUS_FLAG_IS_THE_HOOK = VersionRange("<29.2")
 )
 def boot_units(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """The units that renew GPU links and the CDI spec are installed, enabled and have run."""
-    files = injection.boot_files(host, policy)
     if not _is_asked_for(policy) or in_container(host) or is_sparse(host):
         return
+    files = injection.boot_files(host, policy)
     wrong = [path for path, text in files.items() if host.text(path) != redact(text)]
     for path in wrong:
         yield failed(f"{path} is {'out of date' if host.exists(path) else 'missing'}")

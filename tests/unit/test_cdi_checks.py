@@ -48,7 +48,7 @@ def test_a_current_spec_passes(host, path):
         ("=void", "", "must be NAME=value"),
         ("name: all", "name: '0'", "device 0 is defined twice"),
         ("devices:", "devices: [", "not YAML"),
-        ("devices:", "annotations: " + "[" * 40 + "]" * 40 + "\ndevices:", "past 32 levels"),
+        ("devices:", "annotations: " + "[" * 70 + "]" * 70 + "\ndevices:", "more than 64 deep"),
     ],
     ids=lambda value: value[:24],
 )

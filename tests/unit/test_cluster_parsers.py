@@ -159,5 +159,5 @@ def test_a_flag_means_the_same_with_a_space_or_an_equals_sign(flags):
     ids=["dotted", "arrays", "yaml"],
 )
 def test_deep_nesting_is_refused(read, text):
-    with pytest.raises(Malformed, match="nested"):
+    with pytest.raises(Malformed, match="nest"):
         read(text, "f")

@@ -1,6 +1,5 @@
 """Asks container engines over their sockets, so that no client needs to be installed."""
 
-import http.client
 import json
 import socket
 import struct
@@ -29,6 +28,8 @@ def docker_get(path: str, resource: str, timeout: float) -> Any:
 
 
 def http_get(path: str, resource: str, timeout: float) -> str:
+    import http.client  # Late: it brings ssl and email, and most who load this never call it.
+
     client = http.client.HTTPConnection("localhost")
     client.sock = _connect(path, timeout)
     try:

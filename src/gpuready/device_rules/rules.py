@@ -1,6 +1,7 @@
 """Sets of device requests, and their `devices.list` form."""
 
 import enum
+import functools
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -31,6 +32,7 @@ class Access(enum.IntFlag):
     ALL = OPEN | MKNOD
 
     @classmethod
+    @functools.cache
     def of(cls, letters: str) -> "Access":
         """The requests that a rule with these letters matches."""
         return cls(sum(bit for request, bit in REQUESTS.items() if set(request) <= set(letters)))

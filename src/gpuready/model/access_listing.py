@@ -41,6 +41,7 @@ class AccessListing:
     subjects: list[Subject] = field(default_factory=list)
     complete: bool = True
     note: str = ""
+    fix: str = ""
 
 
 def access_listing(host: Snapshot, declared_units: Iterable[str]) -> AccessListing:

@@ -84,6 +84,7 @@ def registries(host: Snapshot) -> list[Registry]:
     return [registry(host, folders) for folders in lists]
 
 
+@derived
 def loaded_specs(host: Snapshot) -> list[tuple[Spec, bool]]:
     """Each spec that loads, and whether some program takes a device from it."""
     searched = registries(host)

@@ -65,7 +65,7 @@ def rules_of(host: Snapshot, group: Cgroup) -> RuleSet:
             return RuleSet.allowing(map(Rule.parse, group.listed.splitlines()))
         except ValueError as error:
             raise Malformed(f"{group.path}/devices.list", str(error)) from None
-    answers = [_interpreted(host, digest) for digest in group.programs]
+    answers = [_interpreted(_programs(host)[digest]) for digest in group.programs]
     for answer in answers:
         if isinstance(answer, str):
             raise Unknown(f"a device filter of {group.path} cannot be judged: {answer}")
@@ -82,11 +82,11 @@ def _programs(host: Snapshot) -> dict[str, str]:
     return {each["digest"]: each["hex"] for each in survey(host, "programs")}
 
 
-@derived
-def _interpreted(host: Snapshot, digest: str) -> RuleSet | str:
-    """A refusal is kept too: many cgroups share a program."""
+@functools.lru_cache(maxsize=512)
+def _interpreted(program: str) -> RuleSet | str:
+    """A refusal is kept too: many cgroups, on many hosts, share a program."""
     try:
-        return interpret(bytes.fromhex(_programs(host)[digest]))
+        return interpret(bytes.fromhex(program))
     except Unknown as error:
         return str(error)
 

@@ -5,7 +5,7 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 
 from gpuready import vendor
 from gpuready.collector.topics.cluster import PLUGIN_CHECKPOINT
@@ -119,7 +119,7 @@ def runtime_classes(host: Snapshot) -> dict[str, str]:
 @derived
 def node_pods(host: Snapshot) -> list[Pod]:
     """Those that have not ended."""
-    return TypeAdapter(list[Pod]).validate_python(host.probe(PODS_PROBE))
+    return [Pod.model_validate(each) for each in host.probe(PODS_PROBE)]
 
 
 def unscheduled_pods(host: Snapshot) -> dict[str, list[str]]:

@@ -22,6 +22,7 @@ PACKAGES = ("containerd.io", "containerd", "moby-containerd")
 _HANDLER_KEYS = (("runtimes",), ("default_runtime_name",))
 
 
+@derived
 def is_installed(host: Snapshot) -> bool:
     return bool(find_program(host, "containerd")) or any(
         name in installed_packages(host) for name in PACKAGES

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationError
@@ -64,6 +65,9 @@ class Container(Record):
     in_pod: bool = False
     sandbox: bool = False
 
+    def __hash__(self) -> int:
+        return hash(self.cgroup)
+
     @property
     def label(self) -> str:
         return f"container {self.name}"
@@ -76,7 +80,7 @@ class Container(Record):
     def uses_hook(self) -> bool:
         return any(hook.startswith(_HOOKS) for hook in self.hooks)
 
-    @property
+    @cached_property
     def spec_rules(self) -> list[Rule]:
         rules = []
         for line in self.rules:
@@ -84,10 +88,11 @@ class Container(Record):
                 rules.append(Rule.parse(line))
         return rules
 
-    @property
+    @cached_property
     def is_privileged(self) -> bool:
-        everything = RuleSet.allowing(self.spec_rules).access("c", None, None) == Access.ALL
-        return self.admin and everything
+        return (
+            self.admin and RuleSet.allowing(self.spec_rules).access("c", None, None) == Access.ALL
+        )
 
     @property
     def request(self) -> list[str]:
@@ -122,6 +127,7 @@ def require_spec(host: Snapshot, container: Container) -> None:
         raise Unknown(f"could not read the spec of {container.label}: {container.unread}{hint}")
 
 
+@derived
 def requested_gpus(host: Snapshot, container: Container) -> list[Node] | None:
     """None if it made no request, or one that cannot be resolved here."""
     gpus = []
@@ -134,6 +140,7 @@ def requested_gpus(host: Snapshot, container: Container) -> list[Node] | None:
     return [node for node in gpus if node.role == "gpu"] or None
 
 
+@derived
 def given_nodes(host: Snapshot, container: Container) -> list[Node]:
     """What its spec, its mounts or the hook put there for it, whether or not it can be opened."""
     require_spec(host, container)

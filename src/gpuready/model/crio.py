@@ -19,6 +19,7 @@ UNIT = "crio.service"
 _CRUN_BY_DEFAULT = Version.of("1.31")
 
 
+@derived
 def is_installed(host: Snapshot) -> bool:
     return bool(find_program(host, "crio")) or "cri-o" in installed_packages(host)
 
@@ -42,6 +43,7 @@ def drop_in_folder(host: Snapshot) -> str:
     return posixpath.normpath(_flag(host, "config-dir", "d") or CRIO_DROP_INS)
 
 
+@derived
 def config_files(host: Snapshot) -> list[str]:
     """In load order."""
     main = _flag(host, "config", "c") or CRIO_CONFIG

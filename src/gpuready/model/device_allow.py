@@ -39,6 +39,7 @@ PSEUDO_DEVICES = RuleSet.allowing(
 )
 """What every policy but `strict` allows."""
 _NUMBERS_NEED_NO_NODE = 240
+_DEVICE_SETTING = re.compile(r"(?m)^[ \t]*Device(Allow|Policy)[ \t]*=")
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,7 @@ def rules_on_disk(host: Snapshot, unit: str) -> RuleSet:
     return resolved(host, written_value(host, unit, "DevicePolicy"), allowances)
 
 
+@derived
 def rules_after_reload(host: Snapshot, unit: str) -> RuleSet:
     """What systemd will attach to the unit's cgroup when it next reloads."""
     loaded = loaded_unit(host, unit)
@@ -140,12 +142,13 @@ def loaded_unit(host: Snapshot, unit: str) -> LiveUnit | None:
 @derived
 def units_with_rules(host: Snapshot) -> list[str]:
     """The services and slices whose gathered files set device rules."""
-    paths = [
-        path
-        for path, entry in host.files.items()
-        if re.search(r"(?m)^[ \t]*Device(Allow|Policy)[ \t]*=", entry.text or "")
-    ]
-    return sorted(set(filter(None, map(unit_of, paths))))
+    return sorted(
+        {
+            unit
+            for path, entry in host.files.items()
+            if entry.text and (unit := unit_of(path)) and _DEVICE_SETTING.search(entry.text)
+        }
+    )
 
 
 def section_of(unit: str) -> str:

@@ -56,6 +56,7 @@ class Runtime:
         return "nvidia" in posixpath.basename(self.program)
 
 
+@derived
 def is_installed(host: Snapshot) -> bool:
     return has_native_engine(host) or has_snap(host) or running_daemon(host) is not None
 
@@ -78,6 +79,7 @@ def has_snap(host: Snapshot) -> bool:
     )
 
 
+@derived
 def is_snap(host: Snapshot) -> bool:
     """Whether the snap is the Docker in use: it is running, or it is the only one."""
     if any(map(_is_from_snap, _root_daemons(host))):
@@ -157,6 +159,7 @@ def flags(host: Snapshot) -> list[Flag]:
     return parse_flags(arguments(host))
 
 
+@derived
 def config_path(host: Snapshot) -> str:
     if is_snap(host):
         return SNAP_DAEMON_JSON
@@ -265,6 +268,7 @@ def toolkit_born(host: Snapshot) -> int | None:
     return int(first) or None if first.isdecimal() else None
 
 
+@derived
 def _root_daemons(host: Snapshot) -> list[Daemon]:
     return [each for each in daemons(host, "dockerd") if each.uid == 0] if host.live else []
 

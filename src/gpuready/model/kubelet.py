@@ -18,8 +18,8 @@ from gpuready.model.absence import is_whole
 from gpuready.model.packages import installed_packages
 from gpuready.model.system import find_program
 from gpuready.model.units import command_line, environment, unit_files
-from gpuready.parsers.flags import parse_flags
-from gpuready.parsers.kubelet import is_true, parse_feature_gates, parse_mapping
+from gpuready.parsers.flags import is_true, parse_flags
+from gpuready.parsers.kubelet import parse_feature_gates, parse_mapping
 from gpuready.parsers.systemd import parse_environment_file
 from gpuready.snapshot import Snapshot, derived
 from gpuready.versions import Version
@@ -143,6 +143,7 @@ def runtime_in_use(host: Snapshot) -> str | None:
     return next((name for part, name in _RUNTIMES_BY_SOCKET.items() if part in endpoint), "other")
 
 
+@derived
 def _installed(host: Snapshot) -> list[tuple[str, str]]:
     found = []
     for name, (units, files) in _TRACES.items():

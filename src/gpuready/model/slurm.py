@@ -1,7 +1,7 @@
 """What Slurm's files say about one node."""
 
 import posixpath
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuready.collector.topics.cluster import MAX_SLURM_FILES, SLURM_FOLDERS
 from gpuready.errors import Malformed, Unknown
@@ -23,7 +23,7 @@ class SlurmFiles:
             if line.values.get("nodename", "").upper() == "DEFAULT":
                 defaults |= line.values
             elif name in line.names("nodename") + line.names("nodehostname"):
-                return Line(defaults | line.values, line.path, line.number)
+                return replace(line, values=defaults | line.values)
         return None
 
     def gres_for(self, name: str) -> list[Line]:

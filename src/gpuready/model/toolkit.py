@@ -33,6 +33,7 @@ def toolkit_packages(host: Snapshot) -> dict[str, Package]:
     return {name: packages[name] for name in PACKAGES if name in packages}
 
 
+@derived
 def is_installed(host: Snapshot) -> bool:
     return bool(runtime_path(host) or toolkit_packages(host) or is_operator_managed(host))
 
@@ -42,6 +43,7 @@ def is_present(host: Snapshot) -> bool:
     return is_installed(host) or (not host.live and host.exists(CONFIG_PATH))
 
 
+@derived
 def is_operator_managed(host: Snapshot) -> bool:
     """Whether the GPU Operator's copy is the only toolkit."""
     has_copy = host.exists(OPERATOR_CONFIG) or host.exists(f"{OPERATOR_FOLDER}/{RUNTIME}")

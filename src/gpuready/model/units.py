@@ -79,14 +79,11 @@ def unit_files(host: Snapshot, unit: str) -> UnitFiles:
     drop_ins = tuple(by_file_name[name] for name in sorted(by_file_name) if name[0] != ".")
 
     paths = (fragment, *drop_ins) if fragment else drop_ins
-    links = host.glob("/etc/systemd/system/*.wants/*") + host.glob(
-        "/etc/systemd/system/*.requires/*"
-    )
     return UnitFiles(
         unit,
         fragment,
         masked=fragment is not None and host.text(fragment) == "",
-        enabled=any(posixpath.basename(link) == unit for link in links),
+        enabled=unit in _enabled_units(host),
         drop_ins=drop_ins,
         settings=tuple(
             setting for path in paths for setting in parse_unit_file(host.text(path) or "", path)
@@ -133,6 +130,12 @@ def live_unit(host: Snapshot, unit: str, shown_by: str = "systemctl-show") -> Li
     if properties is None:
         raise Unknown(f"systemd was not asked about {unit}")
     return None if properties.get("LoadState") == ["not-found"] else LiveUnit(properties)
+
+
+@derived
+def _enabled_units(host: Snapshot) -> set[str]:
+    patterns = (f"/etc/systemd/system/*.{kind}/*" for kind in ("wants", "requires"))
+    return {posixpath.basename(link) for pattern in patterns for link in host.glob(pattern)}
 
 
 @derived

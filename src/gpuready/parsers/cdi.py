@@ -9,10 +9,9 @@ import yaml
 
 from gpuready import vendor
 from gpuready.errors import Malformed
+from gpuready.parsers.yaml_limits import LOADER, refuse_excess
 from gpuready.versions import Version
 
-MAX_DEPTH, MAX_ALIASES = 32, 16
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NAME = r"[A-Za-z]([\w.-]*[A-Za-z0-9])?"
 _PATTERNS = {
     ("spec", "kind"): rf"{_NAME}/{_NAME}",
@@ -82,6 +81,8 @@ class _Reader:
     def value(self, node: yaml.Node | None, kind: str, name: str) -> Any:
         if node is None or node.tag.endswith(":null"):
             return None
+        if kind == "text" and isinstance(node, yaml.ScalarNode):
+            return node.value
         if kind.startswith("[") and isinstance(node, yaml.SequenceNode):
             items = (self.value(item, kind[1:-1], name) for item in node.value)
             return [item for item in items if item is not None]
@@ -89,8 +90,6 @@ class _Reader:
             return self._fields(node, kind)
         if kind == "map" and isinstance(node, yaml.MappingNode):
             return bool(node.value)
-        if kind == "text" and isinstance(node, yaml.ScalarNode):
-            return node.value
         if kind == "number" and node.tag.endswith(":int") and len(node.value) < 24:
             try:
                 return yaml.constructor.SafeConstructor().construct_object(node)
@@ -111,7 +110,8 @@ class _Reader:
                 raise self._error(key, f"{'repeated' if name else 'unknown'} field {written}")
             wanted, _, since = fields[name].partition(" ")
             value = values[name] = self.value(item, wanted.rstrip("!"), name)
-            if value and not re.fullmatch(_PATTERNS.get((kind, name), "(?s).*"), str(value)[:999]):
+            pattern = _PATTERNS.get((kind, name))
+            if value and pattern and not re.fullmatch(pattern, str(value)[:999]):
                 raise self._error(item, f"{name} cannot be {value}")
             if name == "env" and not all(each.find("=") > 0 for each in value or ()):
                 raise self._error(item, "each item of env must be NAME=value")
@@ -128,18 +128,10 @@ class _Reader:
 
 def _compose(text: str, path: str) -> yaml.Node | None:
     data = text.encode("utf-8", "surrogateescape")
-    depth = aliases = 0
     try:
-        for event in yaml.parse(data, _LOADER):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            aliases += isinstance(event, yaml.AliasEvent)
-            if depth > MAX_DEPTH or aliases > MAX_ALIASES:
-                raise Malformed(path, f"past {MAX_DEPTH} levels or {MAX_ALIASES} aliases")
-            # The library reads only the first document.
-            if isinstance(event, yaml.DocumentEndEvent):
-                break
-        return next(yaml.compose_all(data, _LOADER), None)
+        # The library reads only the first document.
+        refuse_excess(data, path, first_only=True)
+        return next(yaml.compose_all(data, LOADER), None)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         raise Malformed(path, f"not YAML or JSON: {error.problem}", line) from None

@@ -10,6 +10,7 @@ from typing import Any
 
 from gpuready import vendor
 from gpuready.errors import Malformed
+from gpuready.parsers.flags import is_true
 
 MAX_DEPTH = 32
 
@@ -63,7 +64,7 @@ def flag_settings(flags: Sequence[Flag]) -> dict[str, Any]:
         name, _, value = flag.value.partition("=")
         match key_types().get(flag.key):
             case "switch":
-                settings[flag.key] = _is_true(flag.value)
+                settings[flag.key] = is_true(flag.value)
             case "number" if re.fullmatch(r"-?[0-9]{1,18}", flag.value):
                 settings[flag.key] = int(flag.value)
             case "texts":
@@ -71,7 +72,7 @@ def flag_settings(flags: Sequence[Flag]) -> dict[str, Any]:
             case "text-map":
                 settings.setdefault(flag.key, {})[name] = value
             case "switch-map":
-                settings.setdefault(flag.key, {})[name] = _is_true(value or "true")
+                settings.setdefault(flag.key, {})[name] = is_true(value or "true")
             case "runtimes":
                 settings.setdefault(flag.key, {})[name.lower()] = {"path": value}
             case "ulimits" if limits := re.fullmatch(r"(-?\d{1,19})(?::(-?\d{1,19}))?", value):
@@ -101,10 +102,6 @@ def _flags(words: Iterator[str]) -> Iterator[Flag]:
             continue
         is_switch = name in known["switches"] or key_types().get(name) == "switch"
         yield Flag(name, value if equals else "true" if is_switch else next(words, ""))
-
-
-def _is_true(value: str) -> bool:
-    return value.lower() in ("1", "t", "true")
 
 
 def _decoded(text: str, path: str) -> str:

@@ -17,6 +17,10 @@ def parse_flags(words: Sequence[str]) -> list[tuple[str, str]]:
     return flags
 
 
+def is_true(value: str) -> bool:
+    return value.lower() in ("1", "t", "true")
+
+
 def last_value(words: Sequence[str], *names: str) -> str | None:
     values = [value for name, value in parse_flags(words) if name in names]
     return values[-1] if values else None

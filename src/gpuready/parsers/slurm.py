@@ -1,7 +1,8 @@
 """slurm.conf, gres.conf and cgroup.conf."""
 
+import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpuready.errors import Malformed
 from gpuready.host_names import expand_host_names
@@ -16,6 +17,7 @@ class Line:
     """By key in lower case. An Include line has the one key `include`."""
     path: str
     number: int
+    _expanded: dict[str, list[str]] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def where(self) -> str:
@@ -23,13 +25,17 @@ class Line:
 
     def names(self, key: str) -> list[str]:
         """A list with ranges, as in gpu[01-08] or /dev/nvidia[0-3]."""
-        try:
-            return expand_host_names(self.values.get(key, ""))
-        except ValueError as error:
-            raise Malformed(self.path, f"{key}: {error}", self.number) from error
+        if key not in self._expanded:
+            try:
+                self._expanded[key] = expand_host_names(self.values.get(key, ""))
+            except ValueError as error:
+                raise Malformed(self.path, f"{key}: {error}", self.number) from error
+        return self._expanded[key]
 
 
+@functools.lru_cache(maxsize=64)
 def parse_config(text: str, path: str) -> list[Line]:
+    """Every node has the same files, which name every node. So they share the result."""
     lines: list[Line] = []
     pieces: list[str] = []
     for number, raw in enumerate([*text.removeprefix("\ufeff").split("\n"), ""], 1):

@@ -1,5 +1,6 @@
 """Unit files, and what `systemctl show` prints."""
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -38,7 +39,8 @@ class Setting:
     line: int
 
 
-def parse_unit_file(text: str, path: str) -> list[Setting]:
+@functools.lru_cache(maxsize=256)
+def parse_unit_file(text: str, path: str) -> tuple[Setting, ...]:
     """Every assignment in order. Like systemd, it skips lines that it cannot read."""
     settings = []
     section = ""
@@ -48,7 +50,7 @@ def parse_unit_file(text: str, path: str) -> list[Setting]:
             section = line[1:-1]
         elif equals and section:
             settings.append(Setting(section, key.strip(), value.strip(), path, number))
-    return settings
+    return tuple(settings)
 
 
 def parse_show(text: str) -> dict[str, dict[str, list[str]]]:

@@ -1,4 +1,7 @@
-"""Changes values in TOML text, and keeps its comments, its layout and every other value."""
+"""Changes values in TOML text, and keeps its comments, its layout and every other value.
+
+tomlkit is imported late: an audit loads this module too, and never edits.
+"""
 
 import copy
 import difflib
@@ -6,15 +9,13 @@ import tomllib
 from collections.abc import Sequence
 from typing import Any
 
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import InlineTable
-
 from gpuready.errors import Malformed
 
 
 def with_value(text: str, path: str, key: Sequence[str], value: Any) -> str:
     """Sets one key. A dict is written as a new table."""
+    from tomlkit.exceptions import TOMLKitError
+
     mark = "\ufeff" if text.startswith("\ufeff") else ""
     body = text.removeprefix(mark).replace("\r\n", "\n")
     body += "\n" if body and not body.endswith("\n") else ""
@@ -56,6 +57,9 @@ def _with_endings_of(text: str, edited: str) -> str:
 
 
 def _set_in_place(text: str, key: Sequence[str], value: Any) -> str:
+    import tomlkit
+    from tomlkit.items import InlineTable
+
     document = tomlkit.parse(text)
     table: Any = document
     inline = False
@@ -73,6 +77,8 @@ def _set_in_place(text: str, key: Sequence[str], value: Any) -> str:
 
 
 def _append_table(text: str, key: Sequence[str], value: Any) -> str:
+    import tomlkit
+
     return f"{text}\n{tomlkit.dumps(_nested(key, value))}"
 
 
@@ -81,6 +87,8 @@ def _nested(key: Sequence[str], value: Any) -> Any:
 
 
 def _inline(value: Any) -> Any:
+    import tomlkit
+
     if not isinstance(value, dict):
         return value
     table = tomlkit.inline_table()

@@ -1,5 +1,6 @@
 """TOML values that remember the file and key they came from."""
 
+import functools
 import re
 import tomllib
 from collections.abc import Iterator
@@ -66,7 +67,9 @@ class Setting:
         return replace(self, value=table)
 
 
+@functools.lru_cache(maxsize=64)
 def parse_toml(text: str, path: str) -> dict[str, Any]:
+    """Hosts with the same file share the result, so it must not be changed."""
     # tomllib takes time and memory that grow with the square of a dotted key's length.
     if any(line.partition("=")[0].count(".") > 1000 for line in text.split("\n")):
         raise Malformed(path, f"is nested more than {MAX_DEPTH} deep")
@@ -75,7 +78,9 @@ def parse_toml(text: str, path: str) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         line = re.search(r" \(at line (\d+), column \d+\)$", str(error))
         problem = f"not TOML: {str(error)[: line.start()] if line else error}"
-        if "{{" in text:
+        if line and text.split("\n")[int(line[1]) - 1].lstrip().startswith("//"):
+            problem = "not TOML: comments start with #, not //"
+        elif "{{" in text:
             problem += " (it holds Go template syntax, which belongs in a .tmpl file)"
         raise Malformed(path, problem, int(line[1]) if line else None) from error
     except (RecursionError, ValueError) as error:
