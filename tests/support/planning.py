@@ -4,7 +4,8 @@ from unittest import mock
 
 from pyinfra.api import Config, Inventory, State
 
-from gpuready.operations.session import Consent, Session
+from gpuready.operations.consent import Consent
+from gpuready.operations.session import Session
 from gpuready.rollout.deploys import preview
 
 

@@ -15,7 +15,7 @@ from pyinfra.api import Config, Inventory, State
 from gpuready.checks import builtin_checks
 from gpuready.inventory.target import Target
 from gpuready.operations import files, lock, settle
-from gpuready.operations.session import Consent
+from gpuready.operations.consent import Consent
 from gpuready.operations.steps import Change, step
 from gpuready.rollout.host import Runner
 from gpuready.runs.history import History

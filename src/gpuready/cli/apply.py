@@ -6,13 +6,14 @@ from pathlib import Path
 
 import click
 
-from gpuready.cli.consent import Flags, consent_options, prepare, waivers_option
+from gpuready.cli.consent import consent_options, prepare, waivers_option
 from gpuready.cli.options import FILE, fleet_options
 from gpuready.cli.output import Output, output_options
 from gpuready.cli.rolling import Pace, pace_options, roll_out
 from gpuready.cli.sources import Fleet
 from gpuready.errors import InputError
 from gpuready.host_names import fold_host_names
+from gpuready.operations.consent import Consent
 from gpuready.rollout.retry import load_result
 
 
@@ -30,7 +31,7 @@ from gpuready.rollout.retry import load_result
 @fleet_options
 def command(
     fleet: Fleet,
-    flags: Flags,
+    flags: Consent,
     output: Output,
     pace: Pace,
     retry: Path | None,

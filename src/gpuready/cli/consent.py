@@ -1,7 +1,7 @@
 """What the commands that change hosts share: the flags for disruption, and the hosts."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from gpuready.cli.options import FILE, option_group
 from gpuready.cli.sources import Fleet
 from gpuready.errors import InputError
 from gpuready.inventory.target import Target
+from gpuready.operations.consent import Consent
 from gpuready.suite.catalogue import load_checks
 from gpuready.suite.run import Suite
 from gpuready.suite.waivers import load_waivers
@@ -21,16 +22,9 @@ if TYPE_CHECKING:
     from gpuready.rollout.host import Runner
 
 
-@dataclass(frozen=True)
-class Flags:
-    reboot: bool = False
-    restart: bool = False
-    allow_gpu_loss: bool = False
-
-
 consent_options = option_group(
     "flags",
-    Flags,
+    Consent,
     click.option("--reboot", is_flag=True, help="Reboot, and replace a loaded driver, if needed."),
     click.option("--restart", is_flag=True, help="Restart a service even if it is in use."),
     click.option(
@@ -47,7 +41,7 @@ waivers_option = click.option(
 
 
 def prepare(
-    fleet: Fleet, flags: Flags, waivers: Sequence[Path] = (), *, needs_policy: bool = True
+    fleet: Fleet, flags: Consent, waivers: Sequence[Path] = (), *, needs_policy: bool = True
 ) -> tuple[list[Target], "Runner"]:
     """Raises InputError before any host is touched."""
     checks = builtin_checks()
@@ -56,7 +50,6 @@ def prepare(
     suite = Suite(checks, {check.id for check in checks}, waivers=accepted)
     targets = fleet.targets()
     # Late, so that --help does without pyinfra.
-    from gpuready.operations.session import Consent
     from gpuready.remote.connection import connected
     from gpuready.rollout.host import Runner
 

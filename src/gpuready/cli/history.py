@@ -2,11 +2,12 @@
 
 import click
 
-from gpuready.cli.consent import Flags, prepare
+from gpuready.cli.consent import prepare
 from gpuready.cli.options import fleet_options, terminal_or_json
 from gpuready.cli.output import show
 from gpuready.cli.progress import with_progress
 from gpuready.cli.sources import Fleet
+from gpuready.operations.consent import Consent
 from gpuready.reports.history import render_history, render_history_json
 
 
@@ -18,7 +19,7 @@ def command(fleet: Fleet, format_name: str) -> int:
 
     With no INVENTORY, this machine.
     """
-    targets, runner = prepare(fleet, Flags(), needs_policy=False)
+    targets, runner = prepare(fleet, Consent(), needs_policy=False)
     from gpuready.remote.fleet import each_host
 
     runs = list(with_progress(each_host(targets, runner.logs, fleet.parallel), len(targets)))

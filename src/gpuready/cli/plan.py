@@ -2,11 +2,12 @@
 
 import click
 
-from gpuready.cli.consent import Flags, consent_options, prepare
+from gpuready.cli.consent import consent_options, prepare
 from gpuready.cli.options import fleet_options, terminal_or_json
 from gpuready.cli.output import show
 from gpuready.cli.progress import with_progress
 from gpuready.cli.sources import Fleet
+from gpuready.operations.consent import Consent
 from gpuready.reports.changes import render_plan, render_plan_json
 
 
@@ -15,7 +16,7 @@ from gpuready.reports.changes import render_plan, render_plan_json
 @terminal_or_json
 @consent_options
 @fleet_options
-def command(fleet: Fleet, flags: Flags, format_name: str, check: bool) -> int:
+def command(fleet: Fleet, flags: Consent, format_name: str, check: bool) -> int:
     """Show what `apply` would change, restart and reboot. Changes nothing.
 
     With no INVENTORY, this machine.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from gpuready.cli.consent import Flags, consent_options, prepare, waivers_option
+from gpuready.cli.consent import consent_options, prepare, waivers_option
 from gpuready.cli.options import fleet_options
 from gpuready.cli.output import Output, output_options
 from gpuready.cli.progress import with_progress
@@ -14,6 +14,7 @@ from gpuready.cli.rolling import Pace, pace_options, roll_out
 from gpuready.cli.sources import Fleet
 from gpuready.errors import InputError, Unknown
 from gpuready.host_names import fold_host_names
+from gpuready.operations.consent import Consent
 from gpuready.runs.history import runs_to_undo
 from gpuready.text import one_line
 
@@ -26,7 +27,12 @@ from gpuready.text import one_line
 @output_options
 @fleet_options
 def command(
-    fleet: Fleet, flags: Flags, output: Output, pace: Pace, run: str | None, waivers: Sequence[Path]
+    fleet: Fleet,
+    flags: Consent,
+    output: Output,
+    pace: Pace,
+    run: str | None,
+    waivers: Sequence[Path],
 ) -> int:
     """Undo the last apply, on the hosts that it changed: their files and their packages.
 

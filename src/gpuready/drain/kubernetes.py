@@ -6,9 +6,10 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from gpuready.drain.running import ANSWER_SECONDS, failure, outlast, output_of, run, some_of
+from gpuready.drain.running import ANSWER_SECONDS, failure, outlast, output_of, run
 from gpuready.drain.scheduler import DrainError, DrainTimedOut, NodeState
 from gpuready.policy.rollout import DrainPolicy, KubernetesDrain
+from gpuready.text import some
 
 MARK = "gpuready/drained-at-boot"
 _MANAGER = "gpuready"
@@ -76,7 +77,7 @@ class Kubernetes:
         if time.monotonic() < deadline:
             raise failure(f"kubectl drain {self.node}", ended)
         kept = "a disruption budget keeps it" if "disruption budget" in ended.err else "not evicted"
-        return some_of(
+        return some(
             [
                 f"{_name(pod)} ({'stopping' if 'deletionTimestamp' in pod['metadata'] else kept})"
                 for pod in self._pods()
@@ -85,7 +86,7 @@ class Kubernetes:
 
     def _pods_to_wait_for(self) -> str:
         reasons = {_name(pod): self._why_not_evicted(pod) for pod in self._pods()}
-        return some_of([f"{name} ({why})" for name, why in reasons.items() if why])
+        return some([f"{name} ({why})" for name, why in reasons.items() if why])
 
     def _why_not_evicted(self, pod: Object) -> str | None:
         if not self.settings.evict:

@@ -92,7 +92,3 @@ def outlast(obstacle: Callable[[], str | None], seconds: float) -> str | None:
                 raise
         gevent.sleep(max(0, min(pause, deadline - time.monotonic())))
         pause = min(pause * 2, _LONGEST_PAUSE)
-
-
-def some_of(items: Sequence[str]) -> str:
-    return ", ".join(items[:5]) + (f" and {len(items) - 5} more" if len(items) > 5 else "")

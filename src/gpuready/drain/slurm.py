@@ -4,9 +4,10 @@ import os
 import re
 from dataclasses import dataclass
 
-from gpuready.drain.running import outlast, output_of, some_of
+from gpuready.drain.running import outlast, output_of
 from gpuready.drain.scheduler import DrainError, DrainTimedOut, NodeState
 from gpuready.policy.rollout import DrainPolicy, SlurmDrain
+from gpuready.text import some
 
 # One word, so that it also passes through ssh.
 REASON = "gpuready-rollout"
@@ -65,7 +66,7 @@ class Slurm:
     def _work(self) -> str | None:
         options = ["--noheader", "--all", f"--nodelist={self.node}", f"--states={_HOLDING}"]
         if jobs := self._ask("squeue", *options, "--format=%i").split():
-            return some_of([f"job {job}" for job in jobs])
+            return some([f"job {job}" for job in jobs])
         return "jobs that squeue does not show" if self._show().flags & _BUSY else None
 
     def _unfit(self, rebooted: bool) -> str | None:

@@ -1,7 +1,8 @@
-"""What the earlier steps of a run leave for its last one, which starts, restarts and reboots."""
+"""What the earlier steps of a run leave for the later ones: installs, restarts and reboots."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from gpuready.snapshot import Snapshot
 
@@ -23,6 +24,10 @@ class Service:
 
 @dataclass
 class Agenda:
+    is_recovered: bool = False
+    """Package transactions that were cut short have been seen to."""
+    orders: dict[str, Any] = field(default_factory=dict)
+    """Each a `packages.Order`, by what it installs."""
     services: dict[str, Service] = field(default_factory=dict)
     """In the order in which they are started."""
     daemon_reload: bool = False

@@ -14,8 +14,7 @@ from gpuready.operations.lock import LEASE_SECONDS
 from gpuready.operations.session import BOOT_ID, Session
 from gpuready.operations.turns import turns_of
 from gpuready.runs.outcome import Event
-
-_NAMED_JOBS = 5
+from gpuready.text import some
 
 
 def make_way(session: Session, change: str) -> None:
@@ -29,8 +28,8 @@ def make_way(session: Session, change: str) -> None:
 def _empty(session: Session) -> None:
     if session.executing:
         turns_of(session.host.state).take(session.host.name)
-        if session.before_disruption is None:
-            session.before_disruption = baseline_outcomes(session.catch_up())
+        if session.progress.before_disruption is None:
+            session.progress.before_disruption = baseline_outcomes(session.catch_up())
     if session.policy.rollout.drain:
         _drain(session)
         if not session.executing:
@@ -64,21 +63,21 @@ def resume(session: Session) -> None:
             return
         session.tell(Event("change", summary))
         scheduler.resume(rebooted=rebooted)
-        if session.record:
+        if session.progress.record:
             records.log(session, summary)
 
     _holding_the_lock(session, hand_back, summary)
-    session.history.drained_in, session.is_drained = None, False
+    session.history.drained_in, session.progress.is_drained = None, False
     records.save(session)
 
 
 def _drain(session: Session) -> None:
-    if session.is_drained:
+    if session.progress.is_drained:
         return
     scheduler = _scheduler(session)
     summary = f"drain {scheduler.node}" if session.executing else "drain the host"
     session.tell(Event("change", summary, disruptive=True))
-    session.is_drained = True
+    session.progress.is_drained = True
     if not session.executing:
         session.history.drained_in = ""
         return
@@ -105,9 +104,8 @@ def _require_no_gpu_work(session: Session) -> None:
     except Unknown as error:
         raise Deferred(f"GPU work may be running ({error}). {advice}") from None
     if work:
-        more = f" and {len(work) - _NAMED_JOBS} more" if len(work) > _NAMED_JOBS else ""
         state = "still running after the drain" if drains else "running"
-        raise Deferred(f"GPU work is {state}: {', '.join(work[:_NAMED_JOBS])}{more}. {advice}")
+        raise Deferred(f"GPU work is {state}: {some(work, 5)}. {advice}")
 
 
 def _scheduler(session: Session) -> Scheduler:

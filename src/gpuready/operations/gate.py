@@ -7,7 +7,7 @@ from gpuready.audit import audit
 from gpuready.checks import builtin_checks
 from gpuready.findings import Finding, Outcome
 from gpuready.policy.host import BASELINE, HostPolicy
-from gpuready.snapshot import Snapshot
+from gpuready.snapshot import Snapshot, derived
 
 Outcomes = Mapping[str, Outcome]
 _BAD = (Outcome.FAIL, Outcome.UNKNOWN)
@@ -30,6 +30,7 @@ AWAITING_DEFERRED_WORK = frozenset(
 """These compare what runs with what is on disk, which differ until a restart or a reboot."""
 
 
+@derived
 def baseline_outcomes(host: Snapshot) -> dict[str, Outcome]:
     """With no policy, so that what a policy asks for is never taken for an old fault."""
     findings = audit(host, BASELINE, builtin_checks()).findings

@@ -20,8 +20,9 @@ from typing import IO
 from pyinfra.api import Host
 
 from gpuready.errors import Unknown
+from gpuready.framing import last_words
 from gpuready.operations.endings import Stop
-from gpuready.remote.shell import last_words, run_script
+from gpuready.remote.shell import run_script
 from gpuready.templates import render
 
 LOCK_FILE = "/var/lib/gpuready/lock"
@@ -33,6 +34,16 @@ _ORPHAN_SECONDS = 3600
 
 def operator() -> str:
     return f"{getpass.getuser()}@{socket.gethostname()}"
+
+
+def other_run(lock_text: str | None) -> str | None:
+    """The run that has not given the lock up. Only taking the lock tells whether it is alive."""
+    holder = (lock_text or "").strip()
+    return None if holder in ("", "free") else _described(holder)
+
+
+def _described(holder: str) -> str:
+    return last_words(holder.partition(" ")[2].rpartition(", ")[0] or "starting now")
 
 
 class _Pulse:
@@ -94,10 +105,9 @@ class Lock:
             if not taken and _died_here(token := before.partition(" ")[0]):
                 taken, left, before = _try_lock(host, holder, dead=token)
             if not taken:
-                other = before.partition(" ")[2].rpartition(", ")[0] or "starting now"
                 raise Stop(
-                    f"another run is changing this host ({last_words(other)}). If that run is dead,"
-                    f" its lock lapses in {-(-(left or LEASE_SECONDS) // 60)} minutes"
+                    f"another run is changing this host ({_described(before)}). If that run is"
+                    f" dead, its lock lapses in {-(-(left or LEASE_SECONDS) // 60)} minutes"
                 )
         except Stop:
             _PULSE.leave()

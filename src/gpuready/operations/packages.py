@@ -87,11 +87,7 @@ def manager(session: Session) -> Manager:
 
 
 def orders(session: Session) -> dict[str, Order]:
-    """By `what`. Those of pyinfra's preview do not count once it executes."""
-    known: dict[str, Order] = session.host.connector_data.setdefault(
-        f"gpuready_orders {session.executing}", {}
-    )
-    return known
+    return session.agenda.orders
 
 
 def take(session: Session, what: str) -> Order | None:
@@ -169,10 +165,9 @@ def from_distribution(
 def recovered(session: Session) -> Iterator[Change]:
     """No earlier transaction is still running or, if it was not the driver's or the toolkit's,
     unfinished. Each deploy begins with this, and the first in a run does it."""
-    key = f"gpuready_recovered {session.executing}"
-    if session.host.connector_data.get(key):
+    if session.agenda.is_recovered:
         return
-    session.host.connector_data[key] = True
+    session.agenda.is_recovered = True
     yield from recovery(session)
     if _DISTRIBUTION in unfinished_transactions(session.snapshot):
         noted = (session.read(f"{UNFINISHED_FOLDER}/{_DISTRIBUTION}") or "").split()

@@ -39,32 +39,39 @@ def load(session: Session) -> None:
     last = session.history.latest
     # A rollback takes up an unfinished apply only by undoing it.
     unfinished = last and last.state == "unfinished" and last.kind in (session.kind, "rollback")
-    session.record = last if unfinished else None
-    session.has_changed = False
-    session.was_unfinished, session.was_drained = bool(unfinished), session.history.drained
-    if session.record:
-        session.run_id = session.record.id
+    progress = session.progress
+    progress.record, progress.has_changed = last if unfinished else None, False
+    progress.was_unfinished, progress.was_drained = bool(unfinished), session.history.drained
+    if progress.record:
+        session.run_id = progress.record.id
 
 
 def note(session: Session, summary: str) -> None:
     """Logs what is about to be done."""
-    if not session.has_changed:
+    if not session.progress.has_changed:
         _open(session)
-        session.has_changed = True
+        session.progress.has_changed = True
     log(session, summary)
 
 
 def log(session: Session, summary: str) -> None:
-    folder = f"{BACKUP_FOLDER}/{session.run_id}"
-    line = shlex.quote(one_line(summary)[:500])
+    """It also makes the run's backup folder, so every change finds that there."""
+    folder, line = backup_folder(session), shlex.quote(one_line(summary)[:500])
     session.with_next_script(
         f"install -d -m 700 {BACKUP_FOLDER}; mkdir -p {folder}\n"
         f"printf '%s %s\\n' \"$(date -u +%FT%TZ)\" {line} >>{folder}/log"
     )
 
 
-def read_log(session: Session, record: Record) -> str:
-    return session.read(f"{BACKUP_FOLDER}/{record.id}/log") or ""
+def backup_folder(session: Session) -> str:
+    return f"{BACKUP_FOLDER}/{session.run_id}"
+
+
+def read_logs(session: Session) -> dict[str, str]:
+    """By record."""
+    paths = {each.id: f"{BACKUP_FOLDER}/{each.id}/log" for each in session.history.records}
+    session.read_ahead(paths.values())
+    return {id: session.read(path) or "" for id, path in paths.items()}
 
 
 def save(session: Session) -> None:
@@ -88,16 +95,18 @@ def _open(session: Session) -> None:
     record.state, record.policy = "unfinished", digest
     record.is_whole |= session.is_whole
     _save(session, room=_ROOM_MIB, kept=[each.id for each in history.records])
-    session.record, session.run_id = record, record.id
+    session.progress.record, session.run_id = record, record.id
 
 
 def _new_record(session: Session) -> Record:
     host, last = session.snapshot, session.history.latest
     # What an unfinished change broke is no old fault.
     inherited = last.outcomes if last and last.state == "unfinished" else None
-    if session.undoing and not inherited:
+    if session.progress.undoing and not inherited:
         # Faults that the change cured come back with its rollback.
-        faults = {id: was for id, was in session.undoing[0].outcomes.items() if was in PROBLEMS}
+        faults = {
+            id: was for id, was in session.progress.undoing[0].outcomes.items() if was in PROBLEMS
+        }
         inherited = baseline_outcomes(host) | faults
     units = [live_unit(host, unit) for unit in UNITS] if runs_systemd(host) else []
     return Record(

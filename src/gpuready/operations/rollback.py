@@ -4,10 +4,11 @@ import shlex
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from gpuready.collector.topics.mig import MIG_SERVICE
 from gpuready.model.driver import loaded_driver
 from gpuready.model.system import runs_systemd
 from gpuready.model.units import live_unit
-from gpuready.operations import boot_files, files, package_rollback, units
+from gpuready.operations import boot_files, files, mig, package_rollback, units
 from gpuready.operations.driver_setup import NODES_UNIT
 from gpuready.operations.guards import protect_containers
 from gpuready.operations.records import BACKUP_FOLDER
@@ -33,14 +34,14 @@ class _Written:
 def undone(session: Session, runs: Collection[str]) -> Iterator[Change]:
     """What these runs changed here is as it was before them."""
     try:
-        session.undoing = session.history.to_undo(runs)
+        undoing = session.progress.undoing = session.history.to_undo(runs)
     except ValueError as error:
         raise Stop(str(error)) from None
-    if not session.undoing:
+    if not undoing:
         return
-    first = session.undoing[0]
+    first = undoing[0]
     # Judged before the packages move, whose scripts may touch the same files.
-    everything = _written(session, session.undoing)
+    everything = _written(session, undoing)
     written = [each for each in everything if _is_ours(session, each)]
     old_texts = {each.path: each.old for each in written}
     gone = {
@@ -52,19 +53,25 @@ def undone(session: Session, runs: Collection[str]) -> Iterator[Change]:
     if NODES_UNIT in first.running and not loaded_driver(session.snapshot):
         _complete_the_driver(session)
     yield from package_rollback.restored(session, first.packages, files=old_texts)
-    for unit in _lines(session, session.undoing, "enabled"):
+    enabled = _lines(session, undoing, "enabled")
+    for unit in enabled:
         yield from units.disabled(session, unit)
     for unit in sorted(gone):
         yield from _stopped(session, unit)
     for each in reversed(written):
         yield from _restored(session, each, gone)
+    for unit in _lines(session, undoing, "disabled"):
+        if unit not in gone and unit not in enabled:
+            yield from units.enabled(session, unit, when=lambda _: False)
+    if MIG_SERVICE in gone:
+        session.tell(Event("left", mig.LEFT_BY_ROLLBACK))
     yield from boot_files.regenerated(session, [each.path for each in everything])
     for unit in first.running:
         # They may not start without the driver that a reboot brings back, and it starts them.
         session.agenda.service(unit).should_run = lambda host: (
             not (session.agenda.before_reboot or session.agenda.reboot_reasons(host))
         )
-    if not session.has_changed:
+    if not session.progress.has_changed:
         yield Change(f"mark run {first.id} as undone", lambda: None, self_contained=True)
 
 

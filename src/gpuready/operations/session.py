@@ -2,13 +2,11 @@
 
 import functools
 import logging
-import shlex
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
 from pyinfra import context, logger
 from pyinfra.api import Host
 from pyinfra.api.exceptions import DeployError
@@ -16,51 +14,43 @@ from pyinfra.api.exceptions import DeployError
 from gpuready.audit import audit
 from gpuready.checks import builtin_checks
 from gpuready.collector.redact import redact
+from gpuready.collector.topics import cgroups, mig, mps, usage
 from gpuready.collector.topics.units import UNITS
 from gpuready.errors import InputError
-from gpuready.findings import Finding, Outcome
+from gpuready.findings import Finding
+from gpuready.framing import last_words
 from gpuready.operations.agenda import Agenda
+from gpuready.operations.consent import Consent
 from gpuready.operations.endings import Stop
 from gpuready.operations.lock import LEASE_SECONDS, Lock
+from gpuready.operations.progress import Progress
+from gpuready.operations.reading import Reading, read_files
 from gpuready.policy.document import Policy
 from gpuready.policy.host import HostPolicy
 from gpuready.remote.evidence import take_snapshot
-from gpuready.remote.shell import last_words, run_script
-from gpuready.runs.history import History, Kind, Record, new_run_id
+from gpuready.remote.shell import run_script
+from gpuready.runs.history import History, Kind, new_run_id
 from gpuready.runs.outcome import Event
 from gpuready.snapshot import Snapshot
 
-__all__ = ["BOOT_ID", "Consent", "Session", "Stop", "current_policy"]
+__all__ = ["BOOT_ID", "Session", "Stop", "current_policy"]
 
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
-MAX_FILE_BYTES = 4 * 1024 * 1024
 # A snapshot this young is as good as another, which would itself take seconds.
 RECENT_SECONDS = 5
+# Asked for from the start, since a service that a snapshot lacks costs another.
+_OWN_UNITS = (
+    *cgroups.CDI_UNITS,
+    cgroups.LINKS_SERVICE,
+    mig.MIG_SERVICE,
+    mps.MPS_SERVICE,
+    mps.CAPS_SERVICE,
+    usage.TIMER,
+)
 _KEY = "gpuready_session"
 _load_policy = functools.cache(Policy)
 # Under stock pyinfra, one process is one rollout.
 _THIS_ROLLOUT = new_run_id()
-
-
-@dataclass(frozen=True)
-class Consent:
-    """The disruptions that the operator allows. In host data each is prefixed with `gpuready_`."""
-
-    reboot: bool = False
-    restart: bool = False
-    allow_gpu_loss: bool = False
-
-    @classmethod
-    def from_data(cls, lookup: Callable[[str], object]) -> "Consent":
-        given = {}
-        for field in fields(cls):
-            value = lookup(f"gpuready_{field.name}")
-            try:
-                # Inventories often hold text, and the text "false" must not allow a reboot.
-                given[field.name] = TypeAdapter(bool).validate_python(value or False)
-            except ValidationError:
-                raise InputError(f"gpuready_{field.name}: {value!r} is not true or false") from None
-        return cls(**given)
 
 
 class Session:
@@ -92,6 +82,9 @@ class Session:
         self._asked_at = self._taken = 0.0
         self._is_behind = False
         self._units_asked: set[str] = set()
+        self._judged: tuple[Snapshot, tuple[Finding, ...]] | None = None
+        self._read_ahead: dict[str, Reading] = {}
+        self._to_read: list[str] | None = None
         self.executing = False
         self._start_over()
         host.connector_data[_KEY] = self
@@ -101,12 +94,7 @@ class Session:
         self.written: set[str] = set()
         """The files that this run has changed or, in a plan, would change."""
         self.history = History()
-        self.record: Record | None = None
-        self.undoing: list[Record] = []
-        self.before_disruption: dict[str, Outcome] | None = None
-        self.was_unfinished = self.was_drained = False
-        """As an earlier run left the host."""
-        self.has_changed = self.has_deferred = self.is_drained = self.is_halted = False
+        self.progress = Progress()
         self._queued: list[str] = []
 
     @classmethod
@@ -131,15 +119,50 @@ class Session:
     def begin_step(self) -> None:
         # What pyinfra's preview saw may be old by the time the operator has said yes.
         if self.host.state.is_executing and not self.executing:
-            self.executing = True
-            self._start_over()
+            self.begin_executing()
             self.forget_snapshot()
+
+    def begin_executing(self) -> None:
+        self.executing, self._read_ahead = True, {}
+        self._start_over()
+
+    @contextmanager
+    def unheard(self) -> Iterator[list[Event]]:
+        """Keeps the events of a plan from the operator."""
+        listener, events = self._listener, list[Event]()
+        self._listener = events.append
+        try:
+            yield events
+        finally:
+            self._listener = listener
+
+    @contextmanager
+    def rehearsing(self) -> Iterator[None]:
+        """Learns which files a plan reads, and then fetches them all in one command.
+
+        Meanwhile the snapshot's redacted text stands in for them, so all else is thrown away.
+        """
+        consent, paths = self.consent, list[str]()
+        # So that no guard cuts a step short.
+        self.consent, self._to_read = Consent(restart=True, allow_gpu_loss=True), paths
+        try:
+            with self.unheard():
+                yield
+        finally:
+            self.consent, self._to_read = consent, None
+            self._start_over()
+        self.read_ahead(set(paths))
 
     @property
     def snapshot(self) -> Snapshot:
         """The host since the last change that was not self-contained."""
         if self._snapshot is None or not self.agenda.services.keys() <= self._units_asked:
-            self._units_asked = {*UNITS, *self.policy.unit_names, *self.agenda.services}
+            self._units_asked = {
+                *UNITS,
+                *_OWN_UNITS,
+                *self.policy.unit_names,
+                *self.agenda.services,
+            }
             request = {"units": sorted(self._units_asked), "time_limit": self._time_limit}
             self._asked_at = time.monotonic()
             self._snapshot = take_snapshot(self.host, request)
@@ -166,7 +189,10 @@ class Session:
         return self.snapshot
 
     def findings(self) -> tuple[Finding, ...]:
-        return self.judge(self.catch_up())
+        now = self.catch_up()
+        if self._judged is None or self._judged[0] is not now:
+            self._judged = now, self.judge(now)
+        return self._judged[1]
 
     def take_lock(self) -> None:
         self.lock = Lock.take(self.host)
@@ -203,20 +229,18 @@ class Session:
 
     def read(self, path: str) -> str | None:
         """A file's exact text, secrets included, or None if it is absent."""
-        name = shlex.quote(path)
-        script = (
-            f"[ -e {name} ] || exit 44\n"
-            f"[ -f {name} ] || {{ echo it is not a regular file; exit 1; }}\n"
-            f"head -c {MAX_FILE_BYTES + 1} {name}"
-        )
-        result = run_script(self.host, script, 120)
-        if result.status == 44:
-            return None
-        if result.status:
-            raise Stop(f"could not read {path}: {last_words(result.text)}")
-        if len(result.output) > MAX_FILE_BYTES:
-            raise Stop(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        return result.output.decode(errors="surrogateescape")
+        if self._to_read is not None:
+            self._to_read.append(path)
+            entry = self.snapshot.files.get(path)
+            return entry.text if entry else None
+        known = self._read_ahead if path in self._read_ahead else read_files(self.host, [path])
+        if isinstance(text := known[path], Stop):
+            raise text
+        return text
+
+    def read_ahead(self, paths: Collection[str]) -> None:
+        """Only for what changes nothing: a run that executes reads each file when it needs it."""
+        self._read_ahead = read_files(self.host, paths)
 
     def may_disrupt(self, work: str | None) -> bool:
         """Whether something that `work` depends on may be restarted."""
@@ -224,12 +248,12 @@ class Session:
 
     def defer(self, summary: str) -> None:
         """Reports work that waits for the operator's consent."""
-        self.has_deferred = True
+        self.progress.has_deferred = True
         self.tell(Event("deferred", redact(summary)))
 
     def halt(self, summary: str) -> None:
         """Defers all the steps that are left."""
-        self.is_halted = True
+        self.progress.is_halted = True
         self.defer(summary)
 
     def tell(self, event: Event) -> None:

@@ -98,7 +98,7 @@ def _operation(
         session = Session.current()
         session.begin_step()
         try:
-            if not session.is_halted:
+            if not session.progress.is_halted:
                 yield from _while_allowed(session, changes(session, *args, **kwargs))
             afterwards(session)
         except (Stop, Unknown) as error:
@@ -117,7 +117,7 @@ def _while_allowed(session: Session, changes: Iterator[Change]) -> Iterator[Chan
             if change.event.disruptive:
                 draining.make_way(session, change.event.summary)
             yield change
-            if session.is_halted:
+            if session.progress.is_halted:
                 return
     except Deferred as reason:
         session.halt(str(reason))

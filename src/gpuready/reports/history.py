@@ -17,7 +17,8 @@ def render_history_json(runs: Sequence[HostRun]) -> str:
     return hosts_document(
         {
             "name": run.name,
-            "unread": _unread(run),
+            "complete": not _unread(run),
+            "note": _unread(run),
             "drained": run.history.drained,
             "changes": [
                 record.model_dump(include={"id", "kind", "runs", "by", "state"})
@@ -29,10 +30,8 @@ def render_history_json(runs: Sequence[HostRun]) -> str:
     )
 
 
-def _unread(run: HostRun) -> str | None:
-    return (
-        run.unreachable.message if run.unreachable else "; ".join(run.summaries("stopped")) or None
-    )
+def _unread(run: HostRun) -> str:
+    return run.unreachable.message if run.unreachable else "; ".join(run.summaries("stopped"))
 
 
 def _log(run: HostRun, id: str) -> list[tuple[str, str]]:

@@ -11,8 +11,9 @@ from gpuready.audit import unreachable
 from gpuready.collector.redact import redact
 from gpuready.errors import Unknown
 from gpuready.inventory.target import Target
-from gpuready.operations import records, rollback, settle
-from gpuready.operations.session import Consent, Session, Stop
+from gpuready.operations import closing, records, rollback, settle
+from gpuready.operations.consent import Consent
+from gpuready.operations.session import Session, Stop
 from gpuready.policy.host import BASELINE
 from gpuready.rollout import deploys
 from gpuready.runs.history import new_run_id
@@ -34,22 +35,26 @@ class Runner:
 
     def plan(self, target: Target) -> HostRun:
         """Walks the same steps as `apply`, and executes none of them."""
-        return self._visit(target, self._preview)
+        return self._visit(target, lambda session, _: self._preview(session))
 
     def survey(self, target: Target) -> HostRun:
         """A plan which, if it is empty, has the audit and is all that the host needs."""
 
         def work(session: Session, run: HostRun) -> None:
-            self._preview(session, run)
+            self._survey(session, run.events)
             if not run.events and self.undo is None:
                 run.findings = session.findings()
 
         return self._visit(target, work)
 
     def apply(self, target: Target) -> HostRun:
+        """A host that needs nothing is neither locked nor written to."""
+
         def work(session: Session, run: HostRun) -> None:
-            session.look_again()
-            deploys.execute(session, self._deploy)
+            with session.unheard() as planned:
+                self._survey(session, planned)
+            if planned:
+                deploys.execute(session, self._deploy)
             run.findings = session.findings()
 
         return self._visit(target, work)
@@ -60,14 +65,18 @@ class Runner:
     def logs(self, target: Target) -> HostRun:
         def work(session: Session, run: HostRun) -> None:
             records.load(session)
-            run.logs = {
-                each.id: records.read_log(session, each) for each in session.history.records
-            }
+            run.logs = records.read_logs(session)
 
         return self._visit(target, work)
 
-    def _preview(self, session: Session, run: HostRun) -> None:
+    def _survey(self, session: Session, told: list[Event]) -> None:
+        self._preview(session)
+        if not told:
+            closing.loose_ends(session)
+
+    def _preview(self, session: Session) -> None:
         session.look_again()
+        deploys.read_ahead(session, self._deploy)
         deploys.preview(session, self._deploy)
 
     def _deploy(self) -> None:

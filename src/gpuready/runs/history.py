@@ -99,5 +99,7 @@ def new_run_id() -> str:
 
 
 def policy_digest(policy: HostPolicy) -> str:
-    wanted = policy.model_dump(exclude={"rollout"}, warnings=False)
-    return hashlib.sha256(json.dumps(wanted, default=str).encode()).hexdigest()[:16]
+    """Without defaults or order, so that a release which adds a key gives the same digest."""
+    wanted = policy.model_dump(exclude={"rollout"}, exclude_defaults=True, warnings=False)
+    with_text_keys = json.loads(json.dumps(wanted, default=str))
+    return hashlib.sha256(json.dumps(with_text_keys, sort_keys=True).encode()).hexdigest()[:16]
