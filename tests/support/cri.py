@@ -4,7 +4,6 @@ from pathlib import Path
 
 from gpuready.model.containerd import config_files, handlers, load_config
 from gpuready.wanted.containerd import edit
-from tests.support.host import ALWAYS_WARNS
 
 RECORDED_DUMPS = Path(__file__).parent / "containerd_dumps"
 MAIN = "/etc/containerd/config.toml"
@@ -106,8 +105,4 @@ def add_slurm(host):
 
 def only(host, id, outcome="fail", policy=None, **options):
     """The message of the one check that is not quiet."""
-    findings = host.audit(policy, **options)
-    loud = {f.id: f.outcome for f in findings.values() if f.outcome not in ("pass", "skip")}
-    loud = {each: outcome for each, outcome in loud.items() if each not in ALWAYS_WARNS}
-    assert loud == {id: outcome}, {each: findings[each].message for each in loud}
-    return findings[id].message
+    return host.only(id, outcome, policy, **options).message

@@ -14,9 +14,7 @@ AREAS = ("driver.", "nodes.", "boot.", "kernel.", "packages.", "gpus.", "cgroup.
 
 def only(host, check_id, outcome="fail", policy=None, *, live=True):
     """The finding of the one check, in the whole suite, that is not quiet."""
-    findings = host.audit(policy, live=live)
-    assert host.problems(policy, live=live) == {check_id: outcome}
-    return findings[check_id]
+    return host.only(check_id, outcome, policy, live=live)
 
 
 def noisy(host, policy=None, *, live=True):
@@ -27,14 +25,7 @@ def noisy(host, policy=None, *, live=True):
 
 def finding(host, check_id, outcome="fail", policy=None, *, live=True):
     """The finding of the one check, in the areas above, that is not quiet."""
-    findings = host.audit(policy, live=live)
-    loud = {
-        each.id: each.outcome.value
-        for each in findings.values()
-        if each.id.startswith(AREAS) and each.outcome.value not in ("pass", "skip")
-    }
-    assert loud == {check_id: outcome}, [findings[each].message for each in loud]
-    return findings[check_id]
+    return host.only(check_id, outcome, policy, among=AREAS, live=live)
 
 
 def provision(host):

@@ -21,8 +21,7 @@ def problems(host, policy=None, **options):
 
 def only(host, id, outcome="fail", policy=None, **options):
     """The finding of the one check that reports anything."""
-    assert problems(host, policy, **options) == {id: outcome}
-    return host.audit(policy, **options)[id]
+    return host.only(id, outcome, policy, apart_from="advisories.", **options)
 
 
 def daemon_json(host, settings):

@@ -164,13 +164,14 @@ class FakeHost:
 
     def problems(self, policy=None, **options):
         """The outcome of every check that fails, warns or is unknown, by id."""
-        quiet = (Outcome.PASS, Outcome.SKIP)
-        findings = [
-            each
-            for each in self.audit(policy, **options).values()
-            if not (each.id in ALWAYS_WARNS and each.outcome is Outcome.WARN)
-        ]
-        return {each.id: each.outcome.value for each in findings if each.outcome not in quiet}
+        return outcomes(loud(self.audit(policy, **options)))
+
+    def only(self, id, outcome="fail", policy=None, *, among="", apart_from=(), **options):
+        """The finding of the one check that is not quiet, of those whose ids start as given."""
+        findings = self.audit(policy, **options)
+        found = loud(findings, among, apart_from)
+        assert outcomes(found) == {id: outcome}, found or findings[id]
+        return findings[id]
 
     def _systemctl_show(self, wanted):
         absent = {"LoadState": "not-found", "ActiveState": "inactive"}
@@ -182,3 +183,17 @@ class FakeHost:
             for name in {*UNITS, *wanted, *self.units}
         ]
         return {"status": "ok", "stdout": "\n".join(blocks)}
+
+
+def loud(findings, among="", apart_from=()):
+    return {
+        id: each
+        for id, each in findings.items()
+        if id.startswith(among) and not id.startswith(apart_from)
+        if each.outcome not in (Outcome.PASS, Outcome.SKIP)
+        if not (id in ALWAYS_WARNS and each.outcome is Outcome.WARN)
+    }
+
+
+def outcomes(findings):
+    return {id: each.outcome.value for id, each in findings.items()}
