@@ -16,7 +16,10 @@ class Outcome(StrEnum):
     SKIP = "skip"
 
 
+_WORST_FIRST = tuple(Outcome)
 PROBLEMS = (Outcome.FAIL, Outcome.UNKNOWN, Outcome.WARN)
+BAD = (Outcome.FAIL, Outcome.UNKNOWN)
+QUIET = (Outcome.PASS, Outcome.SKIP)
 UNREACHABLE = "host.reachable"
 
 
@@ -32,7 +35,10 @@ class Severity(StrEnum):
     @property
     def rank(self) -> int:
         """0 for the worst."""
-        return list(Severity).index(self)
+        return _RANKS[self]
+
+
+_RANKS = {severity: rank for rank, severity in enumerate(Severity)}
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,7 @@ class HostReport:
     name: str
     findings: tuple[Finding, ...]
     settings: Settings = field(default_factory=dict)
+    groups: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def outcome(self) -> Outcome:
@@ -67,7 +74,7 @@ class HostReport:
 
 
 def worst(outcomes: Iterable[Outcome]) -> Outcome:
-    return min(outcomes, key=list(Outcome).index, default=Outcome.SKIP)
+    return min(outcomes, key=_WORST_FIRST.index, default=Outcome.SKIP)
 
 
 def exit_status(reports: Iterable[HostReport], fail_on: str = "fail") -> int:
@@ -85,6 +92,5 @@ def _counted(report: HostReport, fail_on: str) -> Iterator[Outcome]:
         if finding.severity.rank <= least.rank and not finding.known:
             # A check that counts was not judged, even if what blocked it does not count.
             cause = by_id.get(finding.caused_by or "")
-            blocked = cause and cause.outcome in (Outcome.FAIL, Outcome.UNKNOWN)
-            quiet = finding.outcome in (Outcome.PASS, Outcome.SKIP)
-            yield Outcome.UNKNOWN if blocked and quiet else finding.outcome
+            blocked = cause and cause.outcome in BAD and finding.outcome in QUIET
+            yield Outcome.UNKNOWN if blocked else finding.outcome

@@ -18,8 +18,7 @@ DRIFT = {
 
 
 def demo_reports():
-    hosts = Source(snapshots=[FLEET], policy=FLEET / "policy.yaml").hosts()
-    return SuiteChoice().suite().judge(hosts)
+    return Source(snapshots=[FLEET], policy=FLEET / "policy.yaml").audit(SuiteChoice().suite())
 
 
 def copied_fleet(size):

@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 
 from gpuready.cli.consent import consent_options, prepare, waivers_option
+from gpuready.cli.fleet import Fleet
 from gpuready.cli.options import FILE, fleet_options
 from gpuready.cli.output import Output, output_options
 from gpuready.cli.rolling import Pace, pace_options, roll_out
-from gpuready.cli.sources import Fleet
 from gpuready.errors import InputError
 from gpuready.host_names import fold_host_names
 from gpuready.operations.consent import Consent

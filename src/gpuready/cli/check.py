@@ -62,7 +62,7 @@ def command(
             " accept what this one finds; write the report to another file"
         )
     earlier = Baseline(load_report(baseline)) if baseline else None
-    request = suite.request | sample_request(source, sample)
+    request: dict[str, object] = {**sample_request(source, sample)}
     if image is not None:
         if not re.fullmatch(IMAGE_NAME, image):
             raise InputError(f"--smoke-test {image!r}: not the name of an image")
@@ -78,5 +78,5 @@ def command(
         from gpuready.remote.kubernetes_api import KubernetesApi
 
         amend = ClusterEvidence(KubernetesApi(kubeconfig, source.time_limit)).add_to
-    reports = suite.judge(source.hosts(request, amend), every_host=not source.limit)
+    reports = source.audit(suite, request, amend)
     return output.write(list(map(earlier.apply, reports)) if earlier else reports)

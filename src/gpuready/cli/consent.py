@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from threading import Semaphore
 from typing import TYPE_CHECKING
 
 import click
 
 from gpuready.checks import builtin_checks
+from gpuready.cli.fleet import WORKED_ON_AT_ONCE, Fleet
 from gpuready.cli.options import FILE, option_group
-from gpuready.cli.sources import Fleet
 from gpuready.errors import InputError
 from gpuready.inventory.target import Target
 from gpuready.operations.consent import Consent
@@ -62,5 +63,6 @@ def prepare(
                 " inventory. `gpuready init` writes both"
             )
         consents[target.name] = Consent.from_data({**target.data, **given}.get)
-    connect = partial(connected, timeout=fleet.connect_timeout)
+    places = Semaphore(fleet.parallel or WORKED_ON_AT_ONCE)
+    connect = partial(connected, timeout=fleet.connect_timeout, place=places)
     return targets, Runner(consents, suite, connect, fleet.time_limit)

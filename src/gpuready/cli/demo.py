@@ -26,8 +26,8 @@ def command(output: Output) -> None:
         *(line for hosts, text in origins.items() for line in wrapped(f"{hosts}: {text}", "  ")),
     ]
     click.echo("\n".join(preface) + "\n", err=beside_a_report)
-    hosts = Source(snapshots=[FLEET], policy=FLEET / "policy.yaml").hosts()
-    status = output.write(SuiteChoice().suite().judge(hosts))
+    fleet = Source(snapshots=[FLEET], policy=FLEET / "policy.yaml")
+    status = output.write(fleet.audit(SuiteChoice().suite()))
     click.echo(
         f"\n`gpuready check` would exit with status {status} here. Next, try:\n"
         f"  gpuready gpus --snapshot {shlex.quote(str(FLEET))}\n"

@@ -8,13 +8,14 @@ import click
 
 from gpuready.cli.options import source_options, terminal_or_json
 from gpuready.cli.output import show
-from gpuready.cli.sources import HostEvidence, Source
+from gpuready.cli.sources import Source
 from gpuready.device_rules.interpreter import MAX_PROGRAM_BYTES, interpret
 from gpuready.device_rules.rules import EVERYTHING
 from gpuready.errors import InputError, Unknown
 from gpuready.model.access_listing import AccessListing, access_listing
 from gpuready.reports import access_table
 from gpuready.reports.json_report import hosts_document
+from gpuready.suite.run import HostEvidence
 
 
 @click.command("devices")
@@ -41,7 +42,7 @@ def command(source: Source, format_name: str, programs: tuple[BinaryIO, ...]) ->
         as_json = json.dumps({"format": 1, "rules": lines}, indent=2) + "\n"
         show(as_json if format_name == "json" else "".join(f"{line}\n" for line in lines))
         return 0
-    listings = list(map(_listed, source.hosts()))
+    listings = source.each(_listed)
     if format_name == "json":
         show(hosts_document(map(asdict, listings)))
     else:

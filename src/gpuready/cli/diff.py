@@ -1,22 +1,23 @@
 """`gpuready diff`."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
+from gpuready.cli.fleet import Fleet
 from gpuready.cli.options import FILE, ssh_options, terminal_or_json
 from gpuready.cli.output import show
-from gpuready.cli.sources import Fleet, Source
+from gpuready.cli.sources import Source
 from gpuready.cli.suite_options import SuiteChoice, suite_options
 from gpuready.errors import InputError
 from gpuready.findings import HostReport
 from gpuready.reports import differences
 from gpuready.saved_report import as_saved, distinct, read_json, reports_in
 from gpuready.snapshot_files import is_collector_output
-from gpuready.suite.run import HostEvidence, Suite
+from gpuready.suite.run import Suite
 from gpuready.text import one_line
 from gpuready.yaml_file import did_you_mean
 
@@ -88,13 +89,9 @@ def _side(
     if site is None and os.path.exists(text):
         reports = _saved(Path(text), suite, fleet.policy)
         return lambda: reports
-    chosen = (
-        replace(fleet, inventory=text)
-        if site is None
-        else replace(fleet, inventory=site, limit=[text])
-    )
-    targets = chosen.targets()
-    return lambda: _judged(chosen.collect(targets, suite.request), suite)
+    chosen = Source.of(fleet, inventory=site or text, limit=[text] if site else ())
+    chosen.targets()
+    return lambda: _judged(chosen, suite)
 
 
 def _saved(path: Path, suite: Suite, policy: Path | None) -> list[HostReport]:
@@ -102,8 +99,8 @@ def _saved(path: Path, suite: Suite, policy: Path | None) -> list[HostReport]:
         document = read_json(path)
         if not (isinstance(document, dict) and "taken_at" in document):
             return reports_in(document, path)
-    return distinct(_judged(Source(snapshots=[path], policy=policy).hosts(), suite), path)
+    return distinct(_judged(Source(snapshots=[path], policy=policy), suite), path)
 
 
-def _judged(hosts: Iterable[HostEvidence], suite: Suite) -> list[HostReport]:
-    return list(map(as_saved, suite.judge(hosts, every_host=False)))
+def _judged(source: Source, suite: Suite) -> list[HostReport]:
+    return list(map(as_saved, source.audit(suite)))

@@ -13,7 +13,7 @@ from gpuready import usage
 from gpuready.cli.options import source_options
 from gpuready.cli.output import show
 from gpuready.cli.sampling import sample_option, sample_request
-from gpuready.cli.sources import HostEvidence, Source
+from gpuready.cli.sources import Source
 from gpuready.collector.commands import MAX_OUTPUT_BYTES
 from gpuready.errors import InputError, Malformed
 from gpuready.model.gpu_listing import GpuListing, listing_of_report
@@ -22,6 +22,7 @@ from gpuready.policy.document import Policy
 from gpuready.policy.host import BASELINE
 from gpuready.reports import gpu_metrics, gpu_table
 from gpuready.reports.json_report import hosts_document
+from gpuready.suite.run import HostEvidence
 
 _RENDERERS: dict[str, Callable[[Sequence[GpuListing]], str]] = {
     "terminal": gpu_table.render,
@@ -89,7 +90,7 @@ def command(
 
     def look() -> list[GpuListing]:
         if not captures:
-            return [listed(host, percent) for host in source.hosts(request)]
+            return source.each(lambda host: listed(host, percent), request)
         policy = Policy(source.policy).for_host("") if source.policy else BASELINE
         threshold = percent or policy.monitoring.memory_warning_percent
         return [usage.with_warnings(_captured(file), threshold) for file in captures]

@@ -3,10 +3,10 @@
 import click
 
 from gpuready.cli.consent import prepare
+from gpuready.cli.fleet import Fleet
 from gpuready.cli.options import fleet_options, terminal_or_json
 from gpuready.cli.output import show
-from gpuready.cli.progress import with_progress
-from gpuready.cli.sources import Fleet
+from gpuready.cli.progress import visit_all
 from gpuready.operations.consent import Consent
 from gpuready.reports.history import render_history, render_history_json
 
@@ -20,8 +20,6 @@ def command(fleet: Fleet, format_name: str) -> int:
     With no INVENTORY, this machine.
     """
     targets, runner = prepare(fleet, Consent(), needs_policy=False)
-    from gpuready.remote.fleet import each_host
-
-    runs = list(with_progress(each_host(targets, runner.logs, fleet.parallel), len(targets)))
+    runs = list(visit_all(targets, runner.logs, fleet.parallel))
     show(render_history_json(runs) if format_name == "json" else render_history(runs))
     return 0 if all(run.status == "unchanged" for run in runs) else 3

@@ -2,16 +2,16 @@
 
 import os
 import shlex
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from gpuready import templates
 from gpuready.audit import audit
+from gpuready.cli.fleet import Fleet
 from gpuready.cli.options import ssh_options
 from gpuready.cli.output import show
-from gpuready.cli.sources import Fleet, Source
+from gpuready.cli.sources import Source
 from gpuready.errors import InputError, Unknown
 from gpuready.findings import exit_status
 from gpuready.inventory.host_list import listed_targets
@@ -95,9 +95,8 @@ def _snapshot(model: str, is_saved: bool, fleet: Fleet) -> Snapshot:
     if is_saved:
         [host] = Source(snapshots=[Path(model)]).hosts()
     else:
-        one = replace(fleet, inventory=model)
         units = HostPolicy.model_validate({"mig": {"layout": "off"}}).unit_names
-        [host] = one.collect(one.targets(), {"units": units})
+        [host] = Source.of(fleet, inventory=model).hosts({"units": units})
     if host.snapshot is None:
         raise Unknown(f"{host.name}: {host.reason}; nothing was written")
     return host.snapshot

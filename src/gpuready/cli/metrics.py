@@ -66,7 +66,7 @@ def command(
     source = Source(policy=policy, time_limit=time_limit)
     [host] = source.hosts(suite.request | usage.REQUEST | sample_request(source, sample))
     # The waivers may be the fleet's, and name other hosts.
-    reports = suite.judge([host], every_host=False)
+    reports = suite.conclude([suite.judge_one(host)], every_host=False)
     text = prometheus.render(reports) + gpu_metrics.render([listed(host)])
     if output:
         _replace(output, text)

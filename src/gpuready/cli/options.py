@@ -3,8 +3,7 @@
 @click.command()
 @source_options
 def command(source: Source) -> int:
-    for host in source.hosts():
-        ...
+    listings = source.each(listed)
 """
 
 import dataclasses
@@ -15,7 +14,8 @@ from typing import Any
 
 import click
 
-from gpuready.cli.sources import Fleet, Source
+from gpuready.cli.fleet import Fleet
+from gpuready.cli.sources import Source
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -42,16 +42,18 @@ def option_group(name: str, holder: Any, *options: Decorator) -> Decorator:
     return decorate
 
 
-def _number(flag: str, default: int, metavar: str, help: str) -> Decorator:
+def _seconds(flag: str, default: int, help: str) -> Decorator:
     kind = click.IntRange(1, 86_400)
     return click.option(
-        flag, type=kind, default=default, show_default=True, metavar=metavar, help=help
+        flag, type=kind, default=default, show_default=True, metavar="SECONDS", help=help
     )
 
 
+time_limit_option = _seconds("--time-limit", 30, "How long a probe on a host may take.")
+
 _TARGETS = (
     click.argument("inventory", required=False),
-    click.option("--policy", type=FILE, help="Used in place of the inventory's policy."),
+    click.option("--policy", type=FILE, help="The policy file. Wins over the inventory's."),
     click.option(
         "--limit",
         multiple=True,
@@ -79,9 +81,14 @@ _SSH = (
         help="Whether to trust a host that is not yet known. A changed key is always refused.",
     ),
     click.option("--ssh-config", type=FILE, help="Used in place of ~/.ssh/config."),
-    _number("--parallel", 32, "N", "Hosts at a time."),
-    _number("--connect-timeout", 10, "SECONDS", "How long to wait for SSH."),
-    _number("--time-limit", 30, "SECONDS", "How long a probe on a host may take."),
+    click.option(
+        "--parallel",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Most hosts at a time. By default 512 are read, and 32 are changed.",
+    ),
+    _seconds("--connect-timeout", 10, "How long to wait for SSH."),
+    time_limit_option,
 )
 
 terminal_or_json = click.option(

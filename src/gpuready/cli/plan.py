@@ -3,10 +3,10 @@
 import click
 
 from gpuready.cli.consent import consent_options, prepare
+from gpuready.cli.fleet import Fleet
 from gpuready.cli.options import fleet_options, terminal_or_json
 from gpuready.cli.output import show
-from gpuready.cli.progress import with_progress
-from gpuready.cli.sources import Fleet
+from gpuready.cli.progress import visit_all
 from gpuready.operations.consent import Consent
 from gpuready.reports.changes import render_plan, render_plan_json
 
@@ -22,9 +22,7 @@ def command(fleet: Fleet, flags: Consent, format_name: str, check: bool) -> int:
     With no INVENTORY, this machine.
     """
     targets, runner = prepare(fleet, flags)
-    from gpuready.remote.fleet import each_host
-
-    runs = list(with_progress(each_host(targets, runner.plan, fleet.parallel), len(targets)))
+    runs = list(visit_all(targets, runner.plan, fleet.parallel))
     show(render_plan_json(runs) if format_name == "json" else render_plan(runs))
     if any(run.summaries("stopped") or (check and run.events) for run in runs):
         return 1

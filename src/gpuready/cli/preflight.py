@@ -62,7 +62,7 @@ def command(
         joins[host.name] = [name for name in EITHER if getattr(cluster, name)]
         return replace(host, policy=host.policy.model_copy(update={"cluster": cluster}))
 
-    judged = suite.judge(map(as_a_member, source.hosts(suite.request)), not source.limit)
+    judged = source.audit(suite, amend=as_a_member)
     reports = [_for_the_join(report, suite.checks, joins[report.name]) for report in judged]
     clusters = {name: "+".join(kinds) for name, kinds in joins.items()}
     strict = output.fail_on == "warn"

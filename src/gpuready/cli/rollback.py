@@ -7,11 +7,11 @@ from pathlib import Path
 import click
 
 from gpuready.cli.consent import consent_options, prepare, waivers_option
+from gpuready.cli.fleet import Fleet
 from gpuready.cli.options import fleet_options
 from gpuready.cli.output import Output, output_options
-from gpuready.cli.progress import with_progress
+from gpuready.cli.progress import visit_all
 from gpuready.cli.rolling import Pace, pace_options, roll_out
-from gpuready.cli.sources import Fleet
 from gpuready.errors import InputError, Unknown
 from gpuready.host_names import fold_host_names
 from gpuready.operations.consent import Consent
@@ -39,9 +39,7 @@ def command(
     With no INVENTORY, this machine. Nothing that stops a workload is done without its flag.
     """
     targets, runner = prepare(fleet, flags, waivers)
-    from gpuready.remote.fleet import each_host
-
-    read = list(with_progress(each_host(targets, runner.history, fleet.parallel), len(targets)))
+    read = list(visit_all(targets, runner.history, fleet.parallel))
     unread = [each for each in read if each.status != "unchanged"]
     if unread and not run:
         # Were the newest run on those alone, an older one would be undone everywhere else.

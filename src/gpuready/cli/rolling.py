@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gpuready.cli.fleet import WORKED_ON_AT_ONCE
 from gpuready.cli.options import option_group
 from gpuready.cli.output import Output
-from gpuready.cli.progress import with_progress
+from gpuready.cli.progress import visit_all
 from gpuready.errors import InputError
 from gpuready.inventory.target import Target
 from gpuready.reports.changes import render_plan, render_result_json, result_summary
@@ -53,14 +54,14 @@ pace_options = option_group(
 
 
 def roll_out(
-    targets: Sequence[Target], runner: "Runner", pace: Pace, parallel: int, output: Output
+    targets: Sequence[Target], runner: "Runner", pace: Pace, parallel: int | None, output: Output
 ) -> int:
     from gpuready.cli.wave_view import WaveView
     from gpuready.remote.fleet import each_host
 
     # The survey keeps hosts that need nothing out of the waves, which one host does not need.
     surveyed = [] if pace.yes and len(targets) == 1 else targets
-    plans = list(with_progress(each_host(surveyed, runner.survey, parallel), len(surveyed)))
+    plans = list(visit_all(surveyed, runner.survey, parallel))
     if not pace.yes:
         _ask(plans)
 
@@ -74,7 +75,7 @@ def roll_out(
 
         def run_wave(wave: waves.Wave) -> Iterator[HostRun]:
             view.begin(wave)
-            return each_host(wave.targets, change, parallel)
+            return each_host(wave.targets, change, parallel or WORKED_ON_AT_ONCE)
 
         sizes = waves.parse_sizes(pace.batch, len(targets))
         by_name = {plan.name: plan for plan in plans}

@@ -10,6 +10,7 @@ monkey.patch_all()
 
 # ruff: noqa: E402
 import contextlib
+import functools
 import socket
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -31,6 +32,7 @@ from gpuready.errors import InputError
 from gpuready.inventory.host_data import host_key_mode, jump_hosts
 from gpuready.inventory.target import JUMP_KEY, Target, parse_address
 from gpuready.remote import unattended
+from gpuready.remote.admission import Jump, place_behind, turn_to_log_in
 from gpuready.remote.unreachable import Unreachable, explain
 
 CONNECT_TIMEOUT = 10
@@ -51,19 +53,27 @@ unattended.install()
 
 @contextlib.contextmanager
 def connected(
-    target: Target, *, timeout: int = CONNECT_TIMEOUT, check_for_changes: bool = False
+    target: Target,
+    *,
+    timeout: int = CONNECT_TIMEOUT,
+    place: contextlib.AbstractContextManager[object] | None = None,
 ) -> Iterator[Host]:
     """The host has a State of its own, `host.state`. Raises Unreachable.
 
-    `host.disconnect()` and `host.connect()` work inside, as across a reboot.
+    `host.disconnect()` and `host.connect()` work inside, as across a reboot. `place` is taken
+    once the host has let us in, so that a dead host takes none.
     """
-    host = _connect(target, timeout, check_for_changes)
-    try:
-        yield host
-    finally:
-        with gevent.Timeout(timeout, False):
-            host.disconnect()
-        _close(host)
+    jump = _jump_of(target)
+    with place_behind(jump):
+        with turn_to_log_in(jump):
+            host = _connect(target, timeout)
+        try:
+            with place or contextlib.nullcontext():
+                yield host
+        finally:
+            with gevent.Timeout(timeout, False):
+                host.disconnect()
+            _close(host)
 
 
 def validate(targets: Iterable[Target]) -> None:
@@ -114,15 +124,35 @@ class _Ssh(SSHConnector):
         return name, int(self.data["ssh_port"] or configured.get("port", 22))
 
     def _configured(self) -> Mapping[str, str]:
-        config = get_ssh_config(self.data["ssh_config_file"])
-        return config.lookup(self.data["ssh_hostname"] or self.host.name) if config else {}
+        return _configured(self.host.name, self.host.data.dict())
 
 
-def _connect(target: Target, timeout: int, check_for_changes: bool = False) -> Host:
+def _configured(name: str, data: Mapping[str, Any]) -> Mapping[str, str]:
+    return _looked_up(data.get("ssh_config_file"), data.get("ssh_hostname") or name)
+
+
+@functools.cache
+def _looked_up(ssh_config: str | None, name: str) -> Mapping[str, str]:
+    config = get_ssh_config(ssh_config)
+    return config.lookup(name) if config else {}
+
+
+def _jump_of(target: Target) -> Jump | None:
+    if hops := jump_hosts(target.data):
+        return Jump(hops[0], is_shared=True)
+    configured = _configured(target.name, target.data)
+    if configured.get("proxycommand"):
+        # Each host's command differs, and which jump host it uses cannot be told.
+        return Jump("ProxyCommand", is_shared=False)
+    hop = configured.get("proxyjump", "none").split(",")[0]
+    return None if hop == "none" else Jump(hop, is_shared=False)
+
+
+def _connect(target: Target, timeout: int) -> Host:
     name = "@local" if target.data.get("gpuready_local") else target.name
     groups: dict[str, Any] = {group: ([name], {}) for group in target.groups}
     inventory = Inventory(([(name, dict(target.data))], {}), **groups)
-    state = State(inventory, Config(CONNECT_TIMEOUT=timeout), check_for_changes)
+    state = State(inventory, Config(CONNECT_TIMEOUT=timeout), check_for_changes=False)
     state.private_keys = _private_keys
     host: Host = next(iter(inventory))
     if isinstance(host.connector, SSHConnector):

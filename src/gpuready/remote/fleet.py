@@ -1,5 +1,7 @@
 """Works on many hosts at once."""
 
+import os
+import resource
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
@@ -9,24 +11,37 @@ from gevent.pool import Pool
 
 from gpuready.inventory.target import Target
 
+HOSTS_AT_ONCE = 512
+# A socket, and on the way in an agent's socket or a ProxyCommand's three pipes.
+_FILES_PER_HOST = 4
+_FILES_BESIDES = 64
+
 Result = TypeVar("Result")
 
 
 def each_host(
-    targets: Sequence[Target], work: Callable[[Target], Result], parallel: int
+    targets: Sequence[Target], work: Callable[[Target], Result], parallel: int | None
 ) -> Iterator[Result]:
     """Results in the targets' order. `work` should catch what can go wrong with one host."""
     _send_interrupts_here()
-    pool = Pool(parallel)
+    pool = Pool(_within_file_limit(parallel or HOSTS_AT_ONCE))
     results = pool.imap(work, targets)
     try:
-        for result in results:
-            yield result
-            # The caller's work holds up every connection, so they get a turn between results.
-            gevent.sleep(0.001)
+        yield from results
     finally:
         results.kill()
         pool.kill(timeout=2)
+
+
+def _within_file_limit(hosts: int) -> int:
+    """Raises the limit as far as is needed and allowed. A host past it would seem dead."""
+    besides = _FILES_BESIDES + (os.cpu_count() or 1)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = besides + hosts * _FILES_PER_HOST
+    allowed = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
+    if 0 <= soft < allowed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    return max((allowed - besides) // _FILES_PER_HOST, 1)
 
 
 def _send_interrupts_here() -> None:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import gevent
 from paramiko import SSHException
 from pyinfra.api import Host, StringCommand
 from pyinfra.api.arguments import CONNECTOR_ARGUMENT_KEYS, pop_global_arguments
@@ -13,6 +14,8 @@ from pyinfra.api.exceptions import PyinfraError
 from gpuready.collector.commands import SYSTEM_PATH
 from gpuready.errors import Unknown
 from gpuready.framing import last_words
+
+_GRACE_SECONDS = 5
 
 # Nothing runs until the whole script has arrived, and neither Ctrl-C nor a lost connection kills it
 # half way: its output is held until it ends. That is encoded, because pyinfra reads only UTF-8.
@@ -56,7 +59,9 @@ def send(host: Host, script: str, timeout: int) -> str:
     options = {key: value for key, value in arguments.items() if key in CONNECTOR_ARGUMENT_KEYS}
     options.update(_stdin=script, _timeout=timeout)
     try:
-        _, output = host.run_shell_command(StringCommand("sh", "-s"), **options)
+        # pyinfra's limit leaves out the waits for a channel and for the exit status.
+        with gevent.Timeout(timeout + _GRACE_SECONDS, TimeoutError):
+            _, output = host.run_shell_command(StringCommand("sh", "-s"), **options)
     except TimeoutError:
         raise Unknown(f"the host did not answer within {timeout} s") from None
     except (OSError, EOFError, SSHException, PyinfraError) as error:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import click
 
-from gpuready.findings import UNREACHABLE, Finding, HostReport, Outcome, Settings
+from gpuready.findings import QUIET, UNREACHABLE, Finding, HostReport, Outcome, Settings
 from gpuready.reports.hosts import IN_A_HEADING, some_hosts
 from gpuready.reports.json_report import hosts_document
 from gpuready.reports.outliers import NOT_READ, NOT_SET, value_of
-from gpuready.reports.summary import QUIET, was_reached
+from gpuready.reports.summary import was_reached
 from gpuready.reports.terminal import COLOURS, as_text, wrapped
 from gpuready.text import counted, one_line
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from gpuready.findings import PROBLEMS, UNREACHABLE, Finding, HostReport, Outcome
-from gpuready.text import counted
+from gpuready.findings import PROBLEMS, QUIET, UNREACHABLE, Finding, HostReport, Outcome
+from gpuready.text import counted, one_line
 
 _COUNT_WORDS = {
     Outcome.FAIL: "failed",
@@ -17,7 +17,6 @@ _COUNT_WORDS = {
 }
 _STATES = {Outcome.FAIL: "not compliant", Outcome.UNKNOWN: "not proven"}
 _ORDER = {outcome: place for place, outcome in enumerate(Outcome)}
-QUIET = (Outcome.PASS, Outcome.SKIP)
 MAX_STANDINGS = 12
 
 
@@ -135,6 +134,12 @@ def state(report: HostReport) -> str:
     if report.outcome is Outcome.SKIP:
         return "nothing to judge"
     return _STATES.get(report.outcome, "compliant")
+
+
+def on_arrival(report: HostReport) -> str:
+    """One line for a host, while the others are still being read."""
+    details = _counts(report) or "".join(finding.message for finding in report.findings)
+    return one_line(f"{report.name}: {state(report)}: {details}")
 
 
 def _topics(reports: Sequence[HostReport], quiet_too: bool, all_evidence: bool) -> Iterable[Topic]:

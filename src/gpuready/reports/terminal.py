@@ -10,11 +10,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import click
 
-from gpuready.findings import PROBLEMS, HostReport, Outcome
+from gpuready.findings import PROBLEMS, QUIET, HostReport, Outcome
 from gpuready.reports.hosts import IN_A_COLUMN, IN_A_HEADING, some_hosts
 from gpuready.reports.outliers import Outlier, outliers
 from gpuready.reports.summary import (
-    QUIET,
     Cause,
     Topic,
     against_baseline,

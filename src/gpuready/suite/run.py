@@ -3,13 +3,13 @@
 import contextlib
 import datetime
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuready.audit import audit, unreachable
 from gpuready.check import Check
-from gpuready.findings import Finding, HostReport, Outcome
+from gpuready.findings import BAD, QUIET, Finding, HostReport, Outcome
 from gpuready.model.settings import settings
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
@@ -47,40 +47,34 @@ class Suite:
             "site_commands": sorted({line for check in active for line in check.commands}),
         }
 
-    def judge(self, hosts: Iterable[HostEvidence], every_host: bool = True) -> list[HostReport]:
-        """`every_host` is false under --limit, where a waiver may rightly name none of them."""
-        waivers = self._waivers_today()
-        reports, groups = [], {}
-        for host in hosts:
-            reports.append(self._judge(host, waivers))
-            groups[host.name] = host.groups
-        return waivers.review(reports, groups, every_host)
-
     def judge_one(self, host: HostEvidence) -> HostReport:
         """Without the review of the waivers themselves, which needs the whole fleet."""
-        return self._judge(host, self._waivers_today())
-
-    def _waivers_today(self) -> Waivers:
-        return Waivers(self.waivers, datetime.datetime.now(datetime.UTC).date())
-
-    def _judge(self, host: HostEvidence, waivers: Waivers) -> HostReport:
+        waivers, groups = self._waivers_today(), tuple(host.groups)
         if host.snapshot is None:
-            return waivers.apply(host.unreachable_report(), host.groups)
+            return waivers.apply(replace(host.unreachable_report(), groups=groups))
         # Every check runs, chosen or not, since any may be what blocks a chosen one.
         with contextlib.redirect_stdout(sys.stderr):
             found = audit(host.snapshot, host.policy, self.checks, self.profiles).findings
-        chosen = HostReport(host.name, tuple(each for each in found if each.id in self.selected))
-        after_waivers = waivers.apply(chosen, host.groups).findings
+        chosen = tuple(each for each in found if each.id in self.selected)
+        report = HostReport(host.name, chosen, settings(host.snapshot), groups)
+        after_waivers = waivers.apply(report).findings
         standing = {each.id for each in after_waivers if each.outcome is not Outcome.WAIVED}
         everything = {each.id: each for each in found}
-        exposed = tuple(self._exposed(each, everything, standing) for each in chosen.findings)
-        return waivers.apply(HostReport(host.name, exposed, settings(host.snapshot)), host.groups)
+        exposed = tuple(self._exposed(each, everything, standing) for each in chosen)
+        return waivers.apply(replace(report, findings=exposed))
+
+    def conclude(self, reports: Iterable[HostReport], every_host: bool) -> list[HostReport]:
+        """`every_host` is false under --limit, where a waiver may rightly name none of them."""
+        return self._waivers_today().review(list(_sharing(reports)), every_host)
+
+    def _waivers_today(self) -> Waivers:
+        return Waivers(self.waivers, datetime.datetime.now(datetime.UTC).date())
 
     def _exposed(
         self, finding: Finding, everything: Mapping[str, Finding], standing: Collection[str]
     ) -> Finding:
         """A blocked check may stay quiet only while the fault that blocks it is reported."""
-        if finding.outcome not in (Outcome.SKIP, Outcome.PASS):
+        if finding.outcome not in QUIET:
             return finding
         cause = _root_cause(finding, everything)
         if cause is None:
@@ -97,11 +91,23 @@ class Suite:
         )
 
 
+def _sharing(reports: Iterable[HostReport]) -> Iterator[HostReport]:
+    """Hosts are mostly alike, so one copy of each finding and setting serves them all."""
+    kept: dict[Any, Any] = {}
+
+    def shared(value: Any) -> Any:
+        return kept.setdefault(value, value)
+
+    for report in reports:
+        values = {shared(name): shared(value) for name, value in report.settings.items()}
+        yield replace(report, findings=tuple(map(shared, report.findings)), settings=values)
+
+
 def _root_cause(finding: Finding, everything: Mapping[str, Finding]) -> Finding | None:
     seen = {finding.id}
     while (cause := everything.get(finding.caused_by or "")) and cause.id not in seen:
         finding = cause
-        if finding.outcome in (Outcome.FAIL, Outcome.UNKNOWN):
+        if finding.outcome in BAD:
             return finding
         seen.add(finding.id)
     return None

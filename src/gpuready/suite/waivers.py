@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -86,30 +86,31 @@ def _waiver(file: YamlFile, number: int, entry: _Entry, checks: Sequence[Check])
 
 
 class Waivers:
-    """Applies waivers to the hosts of one run, and remembers which ones found a use."""
+    """The waivers as they stand on one day."""
 
     def __init__(self, waivers: Sequence[Waiver], today: datetime.date) -> None:
         self._waivers = waivers
         self._today = today
-        self._used: set[Waiver] = set()
 
-    def apply(self, report: HostReport, groups: Sequence[str]) -> HostReport:
-        own = [waiver for waiver in self._waivers if waiver.hosts.matches(report.name, groups)]
+    def apply(self, report: HostReport) -> HostReport:
+        own = [
+            waiver for waiver in self._waivers if waiver.hosts.matches(report.name, report.groups)
+        ]
+        if not own:
+            return report
         return replace(report, findings=tuple(self._waived(each, own) for each in report.findings))
 
-    def review(
-        self, reports: Sequence[HostReport], groups: Mapping[str, Sequence[str]], every_host: bool
-    ) -> list[HostReport]:
+    def review(self, reports: Sequence[HostReport], every_host: bool) -> list[HostReport]:
         """Adds a warning about each expired or unused waiver to the first host that it names."""
         notes: dict[tuple[str, Check], list[str]] = {}
         for waiver in self._waivers:
-            named = [each for each in reports if waiver.hosts.matches(each.name, groups[each.name])]
+            named = [each for each in reports if waiver.hosts.matches(each.name, each.groups)]
             subject = f"{waiver.place}: the waiver of {waiver.written}"
             if waiver.expires < self._today:
                 check, message = EXPIRED_WAIVER, f"{subject} expired on {waiver.expires}"
             elif not named and every_host:
                 check, message = UNUSED_WAIVER, f"{subject} names no host of this run"
-            elif named and waiver not in self._used and _was_judged(waiver, named):
+            elif named and not _is_used(waiver, named) and _was_judged(waiver, named):
                 check, message = UNUSED_WAIVER, f"{subject} covers no finding"
             else:
                 continue
@@ -133,13 +134,17 @@ class Waivers:
         covering = [waiver for waiver in waivers if finding.id in waiver.ids]
         if finding.outcome not in PROBLEMS or not covering:
             return finding
-        self._used.update(covering)
         waiver = max(covering, key=lambda each: each.expires)
         if waiver.expires < self._today:
             note = f"its waiver ({waiver.place}) expired on {waiver.expires}"
             return replace(finding, evidence=(*finding.evidence, note))
         terms = f"waived until {waiver.expires}: {waiver.reason}"
         return replace(finding, outcome=Outcome.WAIVED, message=f"{finding.message} ({terms})")
+
+
+def _is_used(waiver: Waiver, reports: Sequence[HostReport]) -> bool:
+    findings = (each for report in reports for each in report.findings)
+    return any(each.outcome is Outcome.WAIVED and each.id in waiver.ids for each in findings)
 
 
 def _was_judged(waiver: Waiver, reports: Sequence[HostReport]) -> bool:
