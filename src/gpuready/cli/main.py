@@ -26,6 +26,7 @@ COMMANDS = (
     "gpus",
     "metrics",
     "manifests",
+    "collector",
     "explain",
     "schema",
 )
@@ -39,7 +40,11 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
-            return None
+            if ctx.resilient_parsing or cmd_name.startswith("-"):
+                return None
+            from gpuready.yaml_file import did_you_mean  # Late: it loads PyYAML and pydantic.
+
+            ctx.fail(f"no command is '{cmd_name}'; {did_you_mean(cmd_name, COMMANDS)}")
         command: click.Command = importlib.import_module(f"gpuready.cli.{cmd_name}").command
         return command
 

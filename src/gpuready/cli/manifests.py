@@ -7,16 +7,14 @@ import click
 
 from gpuready.cli.options import FILE
 from gpuready.errors import InputError
-from gpuready.inventory.load import load_targets
 from gpuready.manifests import alerts, dashboard, helm, members, objects
 from gpuready.manifests.cluster import cluster_of
-from gpuready.policy.document import Policy
 from gpuready.wanted.device_plugin import NODE_LABEL
 
 
 @click.command("manifests")
 @click.argument("inventory", required=False)
-@click.option("--policy", type=FILE, help="Used in place of the inventory's policy.")
+@click.option("--policy", type=FILE, help="The policy file. Wins over the inventory's.")
 @click.option("--limit", multiple=True, metavar="HOSTS", help="Only these hosts or groups.")
 @click.option(
     "--only",
@@ -51,12 +49,9 @@ def command(
     """
     if sum(map(bool, (only, chart, node_labels, as_alerts, as_dashboard))) > 1:
         raise InputError("give only one of --only, --helm, --node-labels, --alerts and --dashboard")
-    if inventory is None and (limit or node_labels):
-        raise InputError(f"{'--limit' if limit else '--node-labels'} needs an INVENTORY")
-    if inventory is None:
-        everyone = members.of_policy(Policy(policy) if policy else None)
-    else:
-        everyone = members.of_inventory(load_targets(inventory, policy=policy, limit=limit))
+    if inventory is None and node_labels:
+        raise InputError("--node-labels needs an INVENTORY")
+    everyone = members.load_members(inventory, policy, limit)
 
     if as_dashboard:
         text = dashboard.render(everyone)

@@ -122,9 +122,7 @@ def _faults() -> list[dict[str, Any]]:
 
 def _hosts(members: Sequence[Member]) -> list[dict[str, Any]]:
     timers = [member.policy.monitoring.timer for member in members]
-    slowest = max(
-        (timer.interval_seconds for timer in timers if timer and timer.enabled), default=0
-    )
+    slowest = max((timer.interval for timer in timers if timer and timer.enabled), default=0)
     silence = max(_LEAST_SILENCE_SECONDS, _MISSED_RUNS * slowest)
     older_than = "and ignoring (host) time() - gpuready_last_run_timestamp_seconds >"
     return [

@@ -3,9 +3,11 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from gpuready.drain.choice import NODE_KEY
 from gpuready.errors import InputError
+from gpuready.inventory.load import load_targets
 from gpuready.inventory.target import Target
 from gpuready.policy.document import Policy
 from gpuready.policy.host import BASELINE, HostPolicy
@@ -40,13 +42,21 @@ def layers(file: Policy | None) -> list[Member]:
     return [Member(file), *(Member(file, groups=(name,)) for name in (file.groups if file else ()))]
 
 
-def of_policy(file: Policy | None) -> list[Member]:
+def load_members(inventory: str | None, policy: Path | None, limit: Sequence[str]) -> list[Member]:
+    if inventory is not None:
+        return _of_inventory(load_targets(inventory, policy=policy, limit=limit))
+    if limit:
+        raise InputError("--limit needs an INVENTORY")
+    return _of_policy(Policy(policy) if policy else None)
+
+
+def _of_policy(file: Policy | None) -> list[Member]:
     """A host's groups are in the inventory, so here its override lies on the base alone."""
     hosts = file.hosts if file else ()
     return [*layers(file), *(Member(file, name, node=name) for name in hosts)]
 
 
-def of_inventory(targets: Sequence[Target]) -> list[Member]:
+def _of_inventory(targets: Sequence[Target]) -> list[Member]:
     read = functools.cache(Policy)
     return [
         Member(

@@ -1,0 +1,81 @@
+"""`gpuready collector`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from gpuready import usage
+from gpuready.cli.options import FILE, time_limit_option
+from gpuready.cli.suite_options import SuiteChoice, site_checks_option
+from gpuready.collector.topics.mig import MIG_SERVICE
+from gpuready.errors import InputError
+from gpuready.manifests import collector_jobs
+from gpuready.manifests.members import load_members
+from gpuready.remote.bundle import collector_program, collector_script, most_seconds
+
+_HEADER = """\
+#!/usr/bin/env python3
+# Written by `gpuready collector`. Run as root on Python 3.6 or newer, it changes nothing and
+# prints this host's snapshot, for `gpuready check --snapshot`.
+"""
+
+
+@click.command("collector")
+@click.argument("inventory", required=False)
+@click.option("--policy", type=FILE, help="The policy file. Wins over the inventory's.")
+@click.option("--limit", multiple=True, metavar="HOSTS", help="Only these hosts or groups.")
+@site_checks_option
+@click.option("--profile", "profiles", multiple=True, metavar="NAME", help="A profile of those.")
+@time_limit_option
+@click.option(
+    "--kubernetes-jobs",
+    "as_jobs",
+    is_flag=True,
+    help="A manifest instead, with a Job that runs it on each node of INVENTORY.",
+)
+@click.option(
+    "--image",
+    metavar="IMAGE",
+    help=f"The Jobs' image, with sh and util-linux's nsenter. [default: {collector_jobs.IMAGE}]",
+)
+def command(
+    inventory: str | None,
+    policy: Path | None,
+    limit: Sequence[str],
+    check_files: Sequence[Path],
+    profiles: Sequence[str],
+    time_limit: int,
+    as_jobs: bool,
+    image: str | None,
+) -> None:
+    """Print the collector, for clush, srun or Kubernetes to run.
+
+    It is one Python file, and needs only the host's Python 3.6 or newer. Give the policy and the
+    checks that are to be judged, so that it gathers what they need. Contacts nothing.
+
+    \b
+      gpuready collector fleet.yaml >collector.py
+      ssh gpu01 sudo python3 -I - <collector.py >today/gpu01
+      gpuready check fleet.yaml --snapshot today
+    """
+    if inventory is None and as_jobs:
+        raise InputError("--kubernetes-jobs needs an INVENTORY")
+    if image is not None and not (image and as_jobs):
+        raise InputError("--image names the image of --kubernetes-jobs")
+    members = load_members(inventory, policy, limit)
+    # With what `gpus` and `init --from` ask for, so that one run serves every command.
+    units = {MIG_SERVICE, *(unit for each in members for unit in each.policy.unit_names)}
+    request = {
+        **SuiteChoice(profiles=profiles, check_files=check_files).suite().request,
+        **usage.REQUEST,
+        "units": sorted(units),
+        "time_limit": time_limit,
+        "whole_host": True,
+    }
+    if as_jobs:
+        script, seconds = collector_script(request), most_seconds(request)
+        text = collector_jobs.render(members, script, seconds, image or collector_jobs.IMAGE)
+    else:
+        text = _HEADER + collector_program(request)
+    click.echo(text, nl=False)
