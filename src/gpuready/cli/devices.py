@@ -62,5 +62,5 @@ def _allowed_together(programs: tuple[BinaryIO, ...]) -> list[str]:
 
 def _listed(host: HostEvidence) -> AccessListing:
     if host.snapshot is None:
-        return AccessListing(host.name, complete=False, note=host.reason)
+        return AccessListing(host.name, complete=False, note=host.reason, fix=host.fix)
     return access_listing(host.snapshot, host.policy.devices.unit_rules)

@@ -89,7 +89,8 @@ def _side(
     if site is None and os.path.exists(text):
         reports = _saved(Path(text), suite, fleet.policy)
         return lambda: reports
-    chosen = Source.of(fleet, inventory=site or text, limit=[text] if site else ())
+    inventory, limit = (text, []) if site is None else (site, [text])
+    chosen = Source.of(fleet, inventory=inventory, limit=limit)
     chosen.targets()
     return lambda: _judged(chosen, suite)
 

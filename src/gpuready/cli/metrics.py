@@ -9,7 +9,7 @@ import click
 
 from gpuready import usage
 from gpuready.cli.gpus import listed
-from gpuready.cli.options import FILE
+from gpuready.cli.options import FILE, time_limit_option
 from gpuready.cli.output import show
 from gpuready.cli.sampling import sample_option, sample_request
 from gpuready.cli.sources import Source
@@ -31,14 +31,7 @@ _OWN_CHECK = "monitoring.fresh"
     help="Replace this file, in one step, in place of printing.",
 )
 @click.option("--validate", is_flag=True, help="Only see that the policy and the options are good.")
-@click.option(
-    "--time-limit",
-    type=click.IntRange(1, 86_400),
-    default=30,
-    show_default=True,
-    metavar="SECONDS",
-    help="How long a probe may take.",
-)
+@time_limit_option
 @sample_option
 @suite_options
 def command(
