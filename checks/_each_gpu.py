@@ -1,16 +1,17 @@
 """What the checks that read nvidia-smi's report have in common."""
 
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from gpuready.check import Verdict, caused_by, passed, skipped
 from gpuready.errors import NeedsLiveHost, Unknown
-from gpuready.findings import Outcome
 from gpuready.model.gpus import smi_report
+from gpuready.model.health import failed_readings
 from gpuready.parsers.nvidia_smi import SmiGpu
 from gpuready.snapshot import Snapshot
 
 ANSWERS = "driver.answers"
+READABLE = "health.readable"
 NO_REPORT = caused_by(ANSWERS, "nvidia-smi gave no report")
 
 
@@ -29,22 +30,22 @@ def each_gpu(
     reports: Callable[[SmiGpu], object],
     problems: Callable[[SmiGpu], Iterable[Verdict]],
     *,
+    parts: Sequence[str] = (),
     subject: str,
     fine: str,
 ) -> list[Verdict]:
-    """Judges the GPUs that report on the subject. Passes only if none has anything to say."""
+    """Judges the GPUs that report on the subject, which is in those `parts` of the report."""
     gpus = reported_gpus(host)
     if gpus is None:
         return [NO_REPORT]
     judged = [gpu for gpu in gpus if reports(gpu)]
+    if found := [verdict for gpu in judged for verdict in problems(gpu)]:
+        return found
+    if unread := [gpu.bus_id for gpu in gpus if failed_readings(gpu, parts)]:
+        return [caused_by(READABLE, f"could not read {subject} of {', '.join(unread)}")]
     if not judged:
         return [skipped(f"no GPU reports {subject}")]
-    found = [verdict for gpu in judged for verdict in problems(gpu)]
-    return found or [passed(f"{fine} ({len(judged)} of {len(gpus)} GPUs report {subject})")]
-
-
-def any_fails(verdicts: Iterable[Verdict]) -> bool:
-    return any(verdict.outcome is Outcome.FAIL for verdict in verdicts)
+    return [passed(f"{fine} ({len(judged)} of {len(gpus)} GPUs report {subject})")]
 
 
 def reset_fix(bus_id: str) -> str:

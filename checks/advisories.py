@@ -1,5 +1,6 @@
 """Known vulnerabilities and software past its support, judged offline from dated data."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime
 
@@ -10,7 +11,8 @@ from gpuready.model import driver, toolkit
 from gpuready.policy.advisories import AdvisoriesPolicy
 from gpuready.policy.advisory_data import Advisory
 from gpuready.policy.host import HostPolicy
-from gpuready.snapshot import Snapshot
+from gpuready.snapshot import Snapshot, derived
+from gpuready.text import some
 from gpuready.versions import Version
 
 # How many numbers of a version name its branch: driver 580, toolkit 1.17.
@@ -127,7 +129,8 @@ def toolkit_features(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
             policy.advisories.risky_features,
             f"{path}: {feature.key} is true, and {feature.risk}",
             (f"# {' '.join(feature.instead.split())}\n" if feature.instead else "")
-            + f"sudo nvidia-ctk config --config-file {path} --in-place --set {feature.key}=false",
+            + f"sudo nvidia-ctk config --config-file {shlex.quote(path)} --in-place"
+            f" --set {shlex.quote(f'{feature.key}=false')}",
         )
         for feature in policy.advisories.known.risky_features
         if settings.get(feature.key) is True
@@ -160,10 +163,11 @@ def _today(host: Snapshot) -> date:
     return datetime.fromtimestamp(host.taken_at, UTC).date()
 
 
+@derived
 def _driver_versions(host: Snapshot) -> list[Version]:
     """The one running and the one on disk, which are usually the same."""
     versions = []
-    for look in (_loaded_version, driver.installed_version):
+    for look in (driver.loaded_version, driver.installed_version):
         try:
             versions.append(look(host))
         except NeedsLiveHost:
@@ -171,11 +175,7 @@ def _driver_versions(host: Snapshot) -> list[Version]:
     return sorted(set(filter(None, versions)))
 
 
-def _loaded_version(host: Snapshot) -> Version | None:
-    loaded = driver.loaded_driver(host)
-    return loaded.version if loaded else None
-
-
+@derived
 def _oldest_toolkit_part(host: Snapshot) -> Version | None:
     """An old libnvidia-container keeps its flaws under a new runtime."""
     parts = [package.upstream for package in toolkit.toolkit_packages(host).values()]
@@ -195,7 +195,7 @@ def _affecting(
     product: str, version: Version, advisories: Sequence[Advisory]
 ) -> list[tuple[Advisory, Version]]:
     """Worst first, each with the version that fixes it."""
-    ranked = sorted(advisories, key=lambda each: list(Severity).index(each.severity))
+    ranked = sorted(advisories, key=lambda each: each.severity.rank)
     fixes = ((each, each.fix_for(version, _BRANCH_PARTS[product])) for each in ranked)
     return [(each, fix) for each, fix in fixes if fix]
 
@@ -221,10 +221,7 @@ def _by_severity(
 
 
 def _reaches(advisory: Advisory, threshold: str) -> bool:
-    order = list(Severity)
-    return threshold != "never" and order.index(advisory.severity) <= order.index(
-        Severity(threshold)
-    )
+    return threshold != "never" and advisory.severity.rank <= Severity(threshold).rank
 
 
 def _treated(treatment: str, message: str, fix: str = "", evidence: Sequence[str] = ()) -> Verdict:
@@ -237,7 +234,7 @@ def _names(found: Sequence[tuple[Advisory, Version]]) -> str:
     names = [
         f"{each.cves[0] if each.cves else each.bulletin} ({each.severity})" for each, _ in found
     ]
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+    return some(names, 4)
 
 
 def _details(found: Sequence[tuple[Advisory, Version]]) -> list[str]:

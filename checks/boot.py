@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpuready.check import Verdict, check, failed, passed, skipped, warned
+from gpuready.check import Verdict, check, failed, passed, skipped, unknown, warned
 from gpuready.checks._causes import fault
 from gpuready.checks._driver_fixes import build_module, rebuild_initramfs, regenerate_menu
 from gpuready.checks.driver_module import NOT_OURS, kernel_in_play, no_module
@@ -32,10 +32,13 @@ def default_entry(host: Snapshot, policy: HostPolicy) -> Verdict:
         return failed(str(error), regenerate_menu(host))
     if entry is None:
         return NO_LOADER
-    images = [path for path in host.glob("/boot/vmlinu*") if host.exists(path)]
-    if entry.is_generated and images and not any(entry.kernel in path for path in images):
+    # systemd-boot and ostree keep their kernels in folders of their own.
+    images = boot.kernel_images(host) if entry.is_generated or entry.grubenv else set()
+    if images and entry.kernel not in images:
         message = f"{entry.source} boots {entry.kernel}, which is not in /boot"
-        return failed(message, regenerate_menu(host))
+        return failed(message, regenerate_menu(host) if entry.is_generated else "")
+    if host.live and entry.is_generated and not images:
+        return unknown(f"{entry.source} boots {entry.kernel}, and /boot shows no kernel at all")
     if entry.dangling_default:
         default = entry.dangling_default
         return warned(f"the default {default!r} names no entry, so the first boots: {entry.kernel}")

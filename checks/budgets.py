@@ -7,7 +7,6 @@ from gpuready.check import Verdict, check, failed, passed, skipped, unknown, war
 from gpuready.checks._each_container import each_container
 from gpuready.checks._each_gpu import ANSWERS
 from gpuready.checks._own_service import not_enabled, wrong_file
-from gpuready.checks._wording import some
 from gpuready.collector.container_specs import LIMITS_HOOK
 from gpuready.collector.topics.mps import CAPS_SERVICE
 from gpuready.model import memory_limits
@@ -16,6 +15,7 @@ from gpuready.model.device_nodes import NoSuchDevice, gpu_nodes
 from gpuready.model.memory_limits import MIB
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
+from gpuready.text import some
 from gpuready.wanted import caps
 from gpuready.wanted.budgets import (
     OWN_REQUEST,

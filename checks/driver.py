@@ -17,6 +17,7 @@ from gpuready.model.packages import package_format
 from gpuready.model.system import in_container
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
+from gpuready.text import counted
 
 _REINSTALL = "gpuready apply --reboot  # or reinstall the driver's packages, all at one version"
 # What nvidia-smi says, and what to do about it.
@@ -171,7 +172,11 @@ def answers(host: Snapshot, policy: HostPolicy) -> Verdict:
     """nvidia-smi reports on the GPUs."""
     command = host.command("nvidia-smi")
     try:
-        return passed(f"nvidia-smi reports on {len(gpus.smi_report(host).gpus)} GPU(s)")
+        if count := len(gpus.smi_report(host).gpus):
+            return passed(f"nvidia-smi reports on {counted(count, 'GPU')}")
+        if cause := first_failing(host, policy, seen_by_driver):
+            return caused_by(cause, "nvidia-smi lists no GPU")
+        return failed("nvidia-smi lists no GPU")
     except Malformed as error:
         if NO_DEVICES not in command.stdout:
             return unknown(str(error))

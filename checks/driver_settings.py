@@ -4,13 +4,13 @@ import difflib
 import shlex
 from collections.abc import Iterator
 
-from gpuready.check import Verdict, check, failed, passed, skipped, warned
+from gpuready.check import Verdict, check, failed, passed, skipped, unknown, warned
 from gpuready.checks._causes import fault
 from gpuready.checks._driver_fixes import REBOOT, rebuild_initramfs
+from gpuready.checks._each_gpu import NO_REPORT, reported_gpus
 from gpuready.checks.driver_module import kernel_in_play
-from gpuready.errors import Unknown
 from gpuready.model import boot, driver, modprobe
-from gpuready.model.gpus import loaded_modules, smi_report
+from gpuready.model.gpus import loaded_modules
 from gpuready.model.system import runs_systemd
 from gpuready.model.units import live_unit, unit_files
 from gpuready.parsers.modprobe import module_name
@@ -54,8 +54,12 @@ def options(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
                 f"the loaded module has {name}={running[name]}; {setter} sets {value}",
                 f"{rebuild_initramfs(host)} && {REBOOT}",
             )
-        elif written or name in running:
+        elif name in running:
             yield passed(f"{name}={value}")
+        elif written:
+            yield passed(f"{name}={value} (on disk only)")
+    if names and host.live and host.exists(driver.LOADED_VERSION) and not host.text(wanted.PARAMS):
+        yield unknown(f"{wanted.PARAMS} does not show the loaded module's options")
 
 
 @check(
@@ -146,15 +150,16 @@ def persistence(host: Snapshot, policy: HostPolicy) -> Verdict:
     has_service = driver.owns_its_modules(host) and (runs_systemd(host) or not host.live)
     if has_service and (problem := _service_problem(host, is_demanded)):
         return problem
-    try:
-        cards = smi_report(host).gpus
-    except Unknown:
-        return skipped("nvidia-smi gave no persistence mode to judge")
+    cards = reported_gpus(host)
+    if cards is None:
+        return NO_REPORT
     if off := [gpu.bus_id for gpu in cards if gpu.text("persistence_mode") == "Disabled"]:
         fix = f"systemctl restart {PERSISTENCED}"
         if not has_service:
             fix = f"nvidia-smi -pm 1  # until reboot; for good, run {PERSISTENCED} on the host"
         return fault(is_demanded, f"persistence mode is off for {', '.join(off)}", fix)
+    if not _mode_is_on(host):
+        return (unknown if is_demanded else skipped)("nvidia-smi gives no persistence mode")
     return passed("persistence mode is on")
 
 
@@ -187,10 +192,8 @@ def _service_problem(host: Snapshot, is_demanded: bool) -> Verdict | None:
 
 
 def _mode_is_on(host: Snapshot) -> bool:
-    try:
-        return all(gpu.text("persistence_mode") == "Enabled" for gpu in smi_report(host).gpus)
-    except Unknown:
-        return False
+    cards = reported_gpus(host) if host.live else None
+    return {gpu.text("persistence_mode") for gpu in cards or ()} == {"Enabled"}
 
 
 def _is_known(host: Snapshot, name: str, files: dict[str, str]) -> bool:

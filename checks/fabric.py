@@ -1,12 +1,13 @@
 """The NVLink fabric, as the GPUs see it."""
 
+import re
 from collections.abc import Iterator
 
 from gpuready.check import Verdict, check, failed, passed, skipped, warned
 from gpuready.checks._causes import fault
 from gpuready.checks._each_gpu import ANSWERS, NO_REPORT, each_gpu, reported_gpus
 from gpuready.errors import Malformed
-from gpuready.model import driver
+from gpuready.model import driver, health
 from gpuready.model.fabric import FABRIC_MANAGER_UNIT, needs_fabric_manager
 from gpuready.model.system import find_program, in_container
 from gpuready.parsers.nvidia_smi import SmiGpu
@@ -17,6 +18,7 @@ from gpuready.wanted.driver import needs_imex
 
 # nvidia-smi's exit statuses for an argument that it does not know, and a feature the GPU lacks.
 _NO_SUCH_QUERY = (2, 3)
+_MADE_WITH_FEWER = re.compile(r"\b[AH]800\b")
 
 
 @check(
@@ -48,6 +50,7 @@ def gpus_joined(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
         host,
         lambda gpu: gpu.text("fabric/state"),
         problems,
+        parts=health.FABRIC,
         subject="a fabric",
         fine="registration is complete",
     )
@@ -84,7 +87,7 @@ def imex_installed(host: Snapshot, policy: HostPolicy) -> Verdict:
     requires=[ANSWERS, gpus_joined.id],
 )
 def links_up(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
-    """Each GPU has as many NVLinks up as the others of its model."""
+    """Each GPU has as many NVLinks up as the others of its model, and in a fabric all."""
     gpus = reported_gpus(host)
     if gpus is None:
         return [NO_REPORT]
@@ -97,8 +100,11 @@ def links_up(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
     judged = {gpu.uuid: gpu for gpu in gpus if gpu.text("mig_mode/current_mig") != "Enabled"}
     listed = parse_link_status(host.output("nvlink-status") or "")
     links = [each for each in listed if each.uuid in judged]
-    if has_fabric and judged and not links:
-        raise Malformed("nvidia-smi nvlink --status", "it lists none of the GPUs")
+    # A model without NVLink may be left out, but not one GPU of several alike.
+    models = {judged[each.uuid].name for each in links}
+    for uuid in judged.keys() - {each.uuid for each in links}:
+        if has_fabric or judged[uuid].name in models:
+            raise Malformed("nvidia-smi nvlink --status", "it does not list every GPU")
     if not any(each.up for each in links):
         if has_fabric and len(links) > 1:
             return [failed("no GPU has an NVLink up, on a host with a fabric")]
@@ -116,4 +122,8 @@ def links_up(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
                     evidence=[f"{each.uuid}: link {number} is inactive" for number in each.down],
                 )
             )
+    down = [each for each in links if each.down and not _MADE_WITH_FEWER.search(each.name)]
+    if has_fabric and down and not problems:
+        message = f"each GPU has {len(down[0].down)} NVLinks down, as when an NVSwitch has failed"
+        return [warned(message)]
     return problems or [passed(f"{sum(len(each.up) for each in links)} links are up")]

@@ -34,14 +34,14 @@ _IN_CONTAINER = skipped("Fabric Manager belongs to this container's host")
 )
 def manager_matches_driver(host: Snapshot, policy: HostPolicy) -> Verdict:
     """Fabric Manager's version is the driver's."""
-    version = fabric.manager_version(host)
-    if version is None:
-        return skipped("Fabric Manager is not installed")
     if in_container(host):
         return _IN_CONTAINER
     # An image is judged without its hardware, since it may be booted on a board with switches.
     if host.live and not fabric.needs_fabric_manager(host):
         return _NO_SWITCH
+    version = fabric.manager_version(host)
+    if version is None:
+        return skipped("Fabric Manager is not installed")
     wanted = _driver_version(host)
     if wanted is None or driver.managed_by_operator(host):
         return skipped("the host has no driver of its own")

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from gpuready.check import Verdict, caused_by, check, failed, passed, skipped, unknown, warned
 from gpuready.errors import Unknown
 from gpuready.model import gpus, health
-from gpuready.model.nodes import gpu_nodes
+from gpuready.model.nodes import gpu_paths
 from gpuready.model.system import in_container, is_bare_metal
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
+from gpuready.text import counted
 from gpuready.wanted.driver import gpus_to_drive
 
 LIST_GPUS = "lspci -nnk -d 10de:"
@@ -26,7 +27,7 @@ _REDIRECTS_REQUESTS = 0b100
 def present(host: Snapshot, policy: HostPolicy) -> Verdict:
     """The host has an NVIDIA GPU."""
     if found := _bus_ids(host):
-        return passed(f"{_gpus(len(found))}: {', '.join(found)}")
+        return passed(f"{counted(len(found), 'GPU')}: {', '.join(found)}")
     if policy.gpus.count == 0:
         return caused_by("gpus.count", "the policy expects no GPU, and there is none")
     host.require_live("the whole PCI bus")
@@ -45,10 +46,10 @@ def count(host: Snapshot, policy: HostPolicy) -> Verdict:
         return skipped("the policy sets no gpus.count")
     found = _bus_ids(host)
     if len(found) == policy.gpus.count:
-        return passed(_gpus(len(found)))
+        return passed(counted(len(found), "GPU"))
     if not found and host.live:
         return caused_by("gpus.present", "there is no GPU")
-    message = f"the PCI bus has {_gpus(len(found))}; gpus.count is {policy.gpus.count}"
+    message = f"the PCI bus has {counted(len(found), 'GPU')}; gpus.count is {policy.gpus.count}"
     return failed(message, evidence=found)
 
 
@@ -89,7 +90,7 @@ def seen_by_driver(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     expected = {gpu.bus_id for gpu in gpus_to_drive(host)} | set(taken)
     expected -= {bus_id for bus_id, gpu in taken.items() if gpu.excluded}
     if in_container(host):
-        expected &= {bus_id for bus_id, path in gpu_nodes(host).items() if host.exists(path)}
+        expected &= {bus_id for bus_id, path in gpu_paths(host).items() if host.exists(path)}
     reported = _reported(host)
     lost = gpus.unreachable_gpus(host)
     for bus_id in sorted(expected | set(lost)):
@@ -104,8 +105,8 @@ def seen_by_driver(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         yield _lost(host, bus_id, problem)
     if reported is None and host.live:
         yield caused_by("driver.answers", "nvidia-smi gave no list of GPUs")
-    else:
-        yield passed(f"the driver has {_gpus(len(expected))}")
+    elif expected:
+        yield passed(f"the driver has {counted(len(expected), 'GPU')}")
 
 
 @check(
@@ -176,7 +177,3 @@ def _lost(host: Snapshot, bus_id: str, problem: str) -> Verdict:
 
 def _words(name: str) -> set[str]:
     return set(re.findall(r"[^\W_]+", name.casefold()))
-
-
-def _gpus(number: int) -> str:
-    return f"{number} GPU{'' if number == 1 else 's'}"

@@ -10,8 +10,10 @@ from gpuready.check import Verdict, caused_by, check, failed, passed, skipped, u
 from gpuready.checks import driver as driver_checks
 from gpuready.checks import gpus as gpu_checks
 from gpuready.checks._causes import first_failing
-from gpuready.checks._each_gpu import ANSWERS, any_fails, each_gpu, reported_gpus, reset_fix
+from gpuready.checks._each_gpu import ANSWERS, READABLE, each_gpu, reported_gpus, reset_fix
+from gpuready.collector.topics.driver import LOADED_VERSION
 from gpuready.errors import Unknown
+from gpuready.findings import Outcome
 from gpuready.model import health
 from gpuready.model.gpus import pci_gpus
 from gpuready.model.system import in_container
@@ -52,6 +54,7 @@ def memory_repair(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
         host,
         health.reports_memory_repair,
         problems,
+        parts=health.REPAIRS,
         subject="memory repairs",
         fine="no repair has failed or is pending",
     )
@@ -81,6 +84,7 @@ def ecc(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
         host,
         health.uncorrectable_errors,
         problems,
+        parts=health.ECC,
         subject="ECC counts",
         fine="no uncorrectable error",
     )
@@ -95,7 +99,7 @@ def ecc(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
 def xid(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """The kernel log since boot holds no Xid that calls for a reset, a reboot or a repair."""
     host.require_live("the kernel log")
-    if not host.exists("/proc/driver/nvidia/version") and not pci_gpus(host):
+    if not host.exists(LOADED_VERSION) and not pci_gpus(host):
         yield skipped("there is no NVIDIA GPU")
         return
     try:
@@ -158,13 +162,14 @@ def reset_pending(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
             or gpu.text("gpu_reset_status/reset_required", "ecc_mode/pending_ecc")
         ),
         problems,
+        parts=health.RESETS,
         subject="pending resets",
         fine="no reset is due",
     )
 
 
 @check(
-    id="health.readable",
+    id=READABLE,
     severity="high",
     why="A GPU whose counters cannot be read must not pass for one whose counters are zero.",
     fix=_REBOOT,
@@ -189,7 +194,8 @@ def _earlier_failure(host: Snapshot, gpu: SmiGpu) -> Verdict | None:
         events = [each for each in health.xids(host) if each.event.bus_id == gpu.bus_id]
     except Unknown:
         return None
-    if any_fails(_judge_xid(each, gpu) for each in events if each.action != "none"):
+    verdicts = (_judge_xid(each, gpu) for each in events if each.action != "none")
+    if any(verdict.outcome is Outcome.FAIL for verdict in verdicts):
         return caused_by(xid.id, f"GPU {gpu.bus_id} has logged a fault")
     return None
 

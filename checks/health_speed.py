@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from gpuready.check import Verdict, check, warned
 from gpuready.checks._each_gpu import ANSWERS, each_gpu
+from gpuready.model import health
 from gpuready.model.gpus import smi_report
 from gpuready.parsers.nvidia_smi import SmiGpu
 from gpuready.policy.host import HostPolicy
@@ -43,6 +44,7 @@ def pcie_width(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
         host,
         lambda gpu: gpu.number(_WIDTH) is not None and gpu.number(_MAX_WIDTH),
         problems,
+        parts=health.LINK_WIDTHS,
         subject="a link width",
         fine="no link is narrower than expected",
     )
@@ -69,6 +71,7 @@ def slowdown(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
         host,
         lambda gpu: any(_reason(gpu, name) for name in _SLOWDOWNS),
         problems,
+        parts=health.CLOCK_EVENTS,
         subject="clock events",
         fine="no slowdown is active",
     )

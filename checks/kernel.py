@@ -1,6 +1,7 @@
 """Kernel arguments and the cgroup version: wanted, running, in the boot menu and in its source."""
 
 import difflib
+import functools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -13,7 +14,7 @@ from gpuready.model.boot_sources import later_kernels
 from gpuready.model.system import cgroup_version, running_kernel
 from gpuready.parsers.proc import argument_name, argument_values, parse_command_line
 from gpuready.policy.host import HostPolicy
-from gpuready.snapshot import Snapshot
+from gpuready.snapshot import Snapshot, derived
 from gpuready.wanted.kernel import GRUB_DROP_IN, is_repeatable, unmet
 
 RUNNING = "/proc/cmdline"
@@ -172,6 +173,7 @@ def cgroup_bpf(host: Snapshot, policy: HostPolicy) -> Verdict:
     return passed("CONFIG_CGROUP_BPF=y")
 
 
+@derived
 def _views(host: Snapshot) -> dict[str, Sequence[str]]:
     """Each command line in sight, by its source: now, at the next boot, and after update-grub."""
     views: dict[str, Sequence[str]] = {}
@@ -236,6 +238,7 @@ def _matters(argument: str) -> bool:
     return bool(_MATTERS_TO_GPUS.search(argument_name(argument))) and not _mistake(argument)
 
 
+@functools.lru_cache(maxsize=1024)
 def _mistake(argument: str) -> str | None:
     name, value = argument_name(argument), argument.partition("=")[2]
     if _LEFT_BY_A_TEMPLATE.fullmatch(argument):

@@ -7,11 +7,10 @@ from gpuready.check import Verdict, caused_by, check, failed, passed, skipped, w
 from gpuready.checks._causes import fault, first_failing
 from gpuready.checks._each_gpu import ANSWERS, NO_REPORT, each_gpu, reported_gpus, reset_fix
 from gpuready.checks._own_service import not_enabled, wrong_file
-from gpuready.checks._wording import some
 from gpuready.checks.device_policy import is_sparse
 from gpuready.collector.topics.cgroups import CDI_UNITS
 from gpuready.collector.topics.mig import MIG_SERVICE
-from gpuready.model import cdi, mig, toolkit
+from gpuready.model import cdi, health, mig, toolkit
 from gpuready.model.mig import CURRENT, PENDING
 from gpuready.model.mig_users import gpu_specs, is_refreshed, spec_faults
 from gpuready.model.system import in_container
@@ -19,6 +18,7 @@ from gpuready.model.units import live_unit, unit_files
 from gpuready.parsers.nvidia_smi import SmiGpu
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
+from gpuready.text import some
 from gpuready.wanted import mig as wanted
 
 _NO_LAYOUT = skipped("the policy has no mig section")
@@ -44,7 +44,12 @@ def mode_applied(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
             )
 
     return each_gpu(
-        host, lambda gpu: gpu.text(CURRENT), problems, subject="a MIG mode", fine="no change waits"
+        host,
+        lambda gpu: gpu.text(CURRENT),
+        problems,
+        parts=health.MIG_MODE,
+        subject="a MIG mode",
+        fine="no change waits",
     )
 
 
@@ -84,6 +89,7 @@ def has_instances(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
         host,
         lambda gpu: gpu.text(CURRENT) == "Enabled",
         problems,
+        parts=health.MIG_MODE,
         subject="MIG as enabled",
         fine="each has instances",
     )

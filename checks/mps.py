@@ -3,18 +3,19 @@
 import re
 from collections.abc import Iterator
 
-from gpuready.check import Verdict, check, failed, passed, skipped, warned
+from gpuready.check import Verdict, check, failed, passed, skipped, unknown, warned
 from gpuready.checks._causes import fault
 from gpuready.checks._each_gpu import ANSWERS
 from gpuready.checks._own_service import not_enabled, wrong_file
-from gpuready.checks._wording import some
 from gpuready.collector.topics.mps import CONTROL, MPS_SERVICE
 from gpuready.model.containers import Container
-from gpuready.model.holders import Holder, holders, require_whole_view
+from gpuready.model.gpu_processes import require_whole_view
+from gpuready.model.holders import Holder, holders
 from gpuready.model.mps import control_daemon, foreign_daemons
 from gpuready.model.system import find_program
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
+from gpuready.text import some
 from gpuready.wanted import mps as wanted
 from gpuready.wanted.budgets import gpus_of, in_units
 from gpuready.wanted.caps import lists_gpus
@@ -108,13 +109,18 @@ def no_bypass(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     users = [
         each
         for each in holders(host)
-        if "C" in each.kind and each.bus_id in served and not each.is_mps_server
+        if each.has_context
+        and each.kind != "G"
+        and each.bus_id in served
+        and not each.is_mps_server
     ]
     has_limits = mps.memory_limit or mps.thread_percent < 100
     for user in users:
         where = f"{user.label} on {served[user.bus_id].name}"
         if not (user.is_mps_client or (daemon and user.pid in daemon.clients)):
             yield fault(has_limits, f"{where} bypasses MPS", _connect(user, mps.pipe_directory))
+        elif mps.memory_limit and user.memory_bytes is None:
+            yield unknown(f"the driver gives no figure for the memory of {where}")
         elif mps.memory_limit and (user.memory_bytes or 0) > mps.memory_limit + _MARGIN_BYTES:
             yield failed(
                 f"{where} holds {user.memory_mib}M, past the limit of {in_units(mps.memory_limit)}",

@@ -8,6 +8,7 @@ from gpuready.check import Verdict, caused_by, check, failed, passed, skipped, w
 from gpuready.checks._causes import fault
 from gpuready.errors import Unknown
 from gpuready.model import boot, driver, modprobe, toolkit
+from gpuready.model.device_nodes import NVIDIA_MAJOR
 from gpuready.model.gpus import character_majors, loaded_modules
 from gpuready.model.nodes import (
     CONTROL,
@@ -15,7 +16,7 @@ from gpuready.model.nodes import (
     UVM,
     Node,
     boot_rules,
-    gpu_nodes,
+    gpu_paths,
     major_of,
     node_at,
     nodes,
@@ -30,12 +31,11 @@ from gpuready.wanted.driver import PARAMS, running_options
 UNIT = "gpuready-devices.service"
 SECONDS_OF_BOOTING = 600
 _MODE_OPTION = "NVreg_DeviceFileMode"
-_READ_AND_WRITE_FOR_ALL = 0o006
+_READ_AND_WRITE_FOR_ALL, _READ_AND_WRITE_FOR_GROUP = 0o006, 0o060
 _MAKES_UVM = re.compile(
     r"ub-device-create|nvidia-modprobe.* -u|mknod.*nvidia-uvm|create-device-nodes"
 )
 _MKNOD = re.compile(r"mknod\b[^;&|]{0,80}?(/dev/nvidia\S*) c (\d{1,9}) ")
-_FIXED_MAJOR = 195
 
 
 @check(
@@ -59,7 +59,7 @@ def present(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         yield fault(is_failure, f"nvidia_uvm is not loaded{note}")
     if not (host.live or nodes(host)):
         return
-    cards = list(gpu_nodes(host).values()) if host.seen("/proc/driver/nvidia/gpus/*/*") else []
+    cards = list(gpu_paths(host).values()) if host.seen("/proc/driver/nvidia/gpus/*/*") else []
     if in_container(host):
         # It has only the GPUs that it was given.
         cards = [path for path in cards if host.exists(path)] or cards[:1]
@@ -130,8 +130,11 @@ def permissions(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         for path, entry in entries.items()
         if ~entry.mode & _READ_AND_WRITE_FOR_ALL and entry.mode != asked
     }
-    if _group_is_arranged(host):
-        yield passed("the toolkit runs with the group that owns the nodes")
+    is_open_to_a_group = all(
+        each.gid and not ~each.mode & _READ_AND_WRITE_FOR_GROUP for each in closed.values()
+    )
+    if is_open_to_a_group and _group_is_arranged(host):
+        yield passed("the toolkit is given a group with which to open the nodes")
     elif closed:
         found = (
             f"{path} is {each.mode:04o} {each.uid}:{each.gid}" for path, each in closed.items()
@@ -198,10 +201,10 @@ def no_fixed_majors(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
             node = node_at(path)
             if node and node.driver != "nvidia":
                 yield warned(f"{where} makes {path} with major {major}, which can change at boot")
-            elif node and int(major) != _FIXED_MAJOR:
+            elif node and int(major) != NVIDIA_MAJOR:
                 yield warned(
-                    f"{where} makes {path} with major {major}; it is {_FIXED_MAJOR}:{node.minor}",
-                    f"# Write: mknod -m 666 {path} c {_FIXED_MAJOR} {node.minor}",
+                    f"{where} makes {path} with major {major}; it is {NVIDIA_MAJOR}:{node.minor}",
+                    f"# Write: mknod -m 666 {path} c {NVIDIA_MAJOR} {node.minor}",
                 )
 
 

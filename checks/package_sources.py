@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from gpuready.check import Verdict, check, failed, passed, warned
 from gpuready.checks._causes import fault
+from gpuready.checks._wording import edit_command
 from gpuready.errors import Malformed
 from gpuready.model import apt, dnf
-from gpuready.model.apt import Source
 from gpuready.model.packages import package_format
 from gpuready.model.system import os_release
-from gpuready.parsers.apt import parse_sources
+from gpuready.parsers.apt import Source
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
 
@@ -31,7 +31,7 @@ def sources_parse(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     first: dict[tuple[str, str], Source] = {}
     for path in apt.source_files(host):
         try:
-            entries = parse_sources(host.text(path) or "", path)
+            entries = apt.sources_in(host, path)
         except Malformed as error:
             yield failed(str(error))
             continue
@@ -45,6 +45,10 @@ def sources_parse(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
                 yield _two_keys(keyed, source, is_failure=True)
             elif earlier.signed_by != source.signed_by and "nvidia" in source.url:
                 yield _two_keys(source, earlier, is_failure=False)
+    try:
+        dnf.sections(host, dnf.CONFIG)
+    except Malformed as error:
+        yield failed(f"{error}; dnf refuses every command", edit_command(dnf.CONFIG))
     for path in dnf.repository_files(host):
         try:
             dnf.repositories(host, path)

@@ -4,12 +4,13 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from gpuready.check import Verdict, check, failed, passed, skipped, warned
+from gpuready.check import Verdict, check, failed, passed, skipped, unknown, warned
 from gpuready.checks._causes import fault
 from gpuready.checks._driver_fixes import hold, uses_rpm
 from gpuready.model import apt, dnf, driver, driver_set
 from gpuready.model.packages import (
     Package,
+    has_dpkg_journal,
     installed_packages,
     package_format,
     unfinished_transactions,
@@ -46,6 +47,11 @@ def configured(host: Snapshot, policy: HostPolicy) -> Verdict:
             message = f"rpm's database has two versions of {', '.join(names)}"
             return failed(message, "dnf remove --duplicates  # drain the host first")
         return failed(f"/var/lib/dpkg/status has unfinished packages: {', '.join(names)}")
+    if has_dpkg_journal(host):
+        message = "dpkg is running or was interrupted: /var/lib/dpkg/updates is not empty"
+        return unknown(message, "dpkg --configure -a  # if it is not running")
+    if not installed_packages(host):
+        return skipped("the package database has no such package")
     return passed("none is unfinished")
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 
 from gpuready.check import Verdict, check, passed, skipped, unknown, warned
-from gpuready.checks._each_gpu import NO_REPORT, reported_gpus
+from gpuready.checks._each_gpu import each_gpu
+from gpuready.collector.topics.driver import LOADED_VERSION
 from gpuready.model import leaks
 from gpuready.model.gpu_processes import gpu_processes, require_whole_view, scan
 from gpuready.model.stale import stale_processes, stale_text, unaccounted_mib
+from gpuready.parsers.nvidia_smi import SmiGpu
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
 
@@ -38,26 +40,25 @@ def stale_contexts(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     " is reset.",
     fix="gpuready gpus\n# If it stays once the GPU is idle, drain the host and reset the GPU.",
 )
-def unaccounted_memory(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
+def unaccounted_memory(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
     """The processes on each GPU account for the memory that is in use."""
     if reason := _out_of_reach(host):
-        yield skipped(reason)
-        return
-    gpus = reported_gpus(host)
-    if gpus is None:
-        yield NO_REPORT
-        return
-    for gpu in gpus:
-        mib = unaccounted_mib(gpu)
-        if mib is None:
-            yield skipped(f"GPU {gpu.index} does not tell all of its memory by process")
-        elif mib:
+        return [skipped(reason)]
+
+    def problems(gpu: SmiGpu) -> Iterator[Verdict]:
+        if mib := unaccounted_mib(gpu):
             busy = gpu.sections("processes/process_info")
             doubt = "; managed memory of its processes would look the same" if busy else ""
             message = f"GPU {gpu.index} has {mib} MiB in use that no process accounts for{doubt}"
             yield warned(message, evidence=_suspects(host))
-        else:
-            yield passed("processes account for the GPU memory in use")
+
+    return each_gpu(
+        host,
+        lambda gpu: unaccounted_mib(gpu) is not None,
+        problems,
+        subject="all memory by process",
+        fine="processes account for the memory in use",
+    )
 
 
 @check(
@@ -93,6 +94,6 @@ def _suspects(host: Snapshot) -> list[str]:
 
 def _out_of_reach(host: Snapshot) -> str | None:
     host.require_live("the GPUs' users")
-    if not host.exists("/proc/driver/nvidia/version"):
+    if not host.exists(LOADED_VERSION):
         return "the nvidia module is not loaded"
     return None if scan(host).host_pids else "the other processes belong to this container's host"

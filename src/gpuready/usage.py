@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpuready.collector.topics.driver import LOADED_VERSION
 from gpuready.errors import Unknown
 from gpuready.model import leaks
 from gpuready.model.gpu_listing import Budget, Gpu, GpuListing, Notice, listing_of_host
@@ -18,7 +19,7 @@ REQUEST = {"process_use": True}
 def usage_of_host(host: Snapshot, policy: HostPolicy, percent: int | None = None) -> GpuListing:
     """`percent` takes the place of the policy's threshold."""
     listing = listing_of_host(host)
-    has_driver = host.live and host.seen("/proc/driver/nvidia/version")
+    has_driver = host.live and host.seen(LOADED_VERSION)
     for add in (_add_stale, _add_budgets, _add_trends) if has_driver else ():
         try:
             add(listing, host, policy)

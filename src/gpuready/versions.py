@@ -1,5 +1,6 @@
 """Versions as vendors write them, and ranges as operators write them."""
 
+import functools
 import operator
 import re
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ class Version:
     text: str = field(default="", compare=False)
 
     @classmethod
+    @functools.lru_cache(maxsize=1024)
     def find(cls, text: str) -> "Version | None":
         """The first version in the text, without a package's epoch or revision."""
         match = _VERSION.search(re.sub(r"^\d+:", "", text))

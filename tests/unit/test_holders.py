@@ -128,6 +128,7 @@ def test_a_command_line_in_nvidia_smis_report_stays_on_the_host(host, monkeypatc
     gatherer.finish_phase()
     [gpu, _] = parse_report(gatherer.commands["nvidia-smi"]["stdout"]).gpus
     assert gpu.text("processes/process_info/process_name") == "/bin/token"
+    assert not gpu.sections("supported_clocks")
 
 
 def test_the_scan_counts_real_descriptors_and_ignores_files_with_a_nodes_name(tmp_path):

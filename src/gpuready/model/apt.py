@@ -24,12 +24,13 @@ def source_files(host: Snapshot) -> list[str]:
 @derived
 def sources(host: Snapshot) -> list[Source]:
     """The enabled sources of binary packages. Raises Malformed for a file that stops apt."""
-    return [
-        source
-        for path in source_files(host)
-        for source in parse_sources(host.text(path) or "", path)
-        if source.type == "deb"
-    ]
+    every = (source for path in source_files(host) for source in sources_in(host, path))
+    return [source for source in every if source.type == "deb"]
+
+
+@derived
+def sources_in(host: Snapshot, path: str) -> list[Source]:
+    return parse_sources(host.text(path) or "", path)
 
 
 def readable_sources(host: Snapshot) -> list[Source]:
@@ -53,6 +54,7 @@ def settings(host: Snapshot) -> dict[str, list[str]]:
     return values
 
 
+@derived
 def upgrades_unattended(host: Snapshot) -> bool:
     def is_on(name: str, default: str) -> bool:
         return settings(host).get(f"apt::periodic::{name}", [default])[-1] != "0"

@@ -23,6 +23,7 @@ FORCE_LEGACY = "SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE"
 # The systemd versions from which distributions default to v2, v1 must be forced, and v1 is gone.
 V2_BY_DEFAULT, V1_MUST_BE_FORCED, V1_REMOVED = 247, 256, 258
 
+_IMAGE = re.compile(r"(?:vmlinu[xz]|Image)-(.+?)(?:\.efi\.signed)?")
 _BOOLEANS = dict.fromkeys(("", "1", "y", "yes", "t", "true", "on"), True) | dict.fromkeys(
     ("0", "n", "no", "f", "false", "off"), False
 )
@@ -54,6 +55,7 @@ class BootEntry:
         return self.path.endswith("/grub.cfg")
 
 
+@derived
 def running_arguments(host: Snapshot) -> tuple[str, ...]:
     text = host.kernel_text("/proc/cmdline")
     if text is None:
@@ -74,11 +76,12 @@ def next_boot(host: Snapshot) -> BootEntry:
             if entry := entry_in_menu(host, path, host.text(path) or ""):
                 return entry
             empty = empty or path
+    # Before the entries are looked at: GRUB reads those only when its menu says so.
+    if empty and host.live:
+        raise Unknown(f"{empty} has no menu entry")
     for folder in LOADER_FOLDERS:
         if items := _loader_items(host, folder):
             return _default_loader_entry(host, folder, items)
-    if empty and host.live:
-        raise Unknown(f"{empty} has no menu entry")
     raise NoBootLoader("there is no GRUB or systemd-boot menu in /boot")
 
 
@@ -93,6 +96,7 @@ def entry_in_menu(host: Snapshot, path: str, config: str) -> BootEntry | None:
     return entry if entry.is_generated else replace(entry, grubenv=grubenv)
 
 
+@derived
 def next_entry(host: Snapshot) -> BootEntry | None:
     """As next_boot, with None where no boot loader is in sight."""
     try:
@@ -101,12 +105,20 @@ def next_entry(host: Snapshot) -> BootEntry | None:
         return None
 
 
+@derived
 def readable_entry(host: Snapshot) -> BootEntry | None:
     """As next_entry, for those who can do without it: only root may read most boot menus."""
     try:
         return next_boot(host)
     except Unknown:
         return None
+
+
+def kernel_images(host: Snapshot) -> set[str]:
+    """The releases that have an image where GRUB's tools look for one."""
+    patterns = ("/boot/vmlinu*", "/boot/Image*", "/vmlinu*")
+    paths = (path for pattern in patterns for path in host.glob(pattern) if host.exists(path))
+    return {release for path in paths if (release := _release(host, path))}
 
 
 def booted_at(host: Snapshot) -> float | None:
@@ -145,6 +157,7 @@ def grub_defaults(host: Snapshot, without: str = "") -> grub.Defaults:
     return grub.parse_defaults([(path, host.text(path) or "") for path in paths])
 
 
+@derived
 def configured_arguments(host: Snapshot, without: str = "") -> tuple[tuple[str, ...], bool]:
     """What update-grub would give a normal entry, and whether the files show all of that."""
     values = grub_defaults(host, without).values
@@ -243,7 +256,7 @@ def _entry(host: Snapshot, choice: grub.Choice) -> BootEntry:
 
 def _release(host: Snapshot, image: str) -> str | None:
     name = posixpath.basename(image)
-    if link := host.files.get(f"/boot/{name}") or host.files.get(f"/{name}"):
-        name = posixpath.basename(link.link or name)
-    match = re.fullmatch(r"(?:vmlinu[xz]|Image)-(.+?)(?:\.efi\.signed)?", name)
+    entry = host.files.get(f"/boot/{name}") or host.files.get(f"/{name}")
+    target = posixpath.basename(entry.link or "") if entry else ""
+    match = _IMAGE.fullmatch(target) or _IMAGE.fullmatch(name)
     return match[1] if match else None

@@ -9,6 +9,7 @@ from gpuready.errors import Malformed
 from gpuready.parsers.dnf import is_true, parse_ini, parse_locks
 from gpuready.snapshot import Snapshot, derived
 
+CONFIG = "/etc/dnf/dnf.conf"
 STREAM_FILE = "/etc/dnf/modules.d/nvidia-driver.module"
 LOCK_PLUGIN = "/etc/dnf/plugins/versionlock.conf"
 LOCK_LIST = "/etc/dnf/plugins/versionlock.list"
@@ -23,13 +24,18 @@ class Repository:
     """The key files that it needs; none if it checks no signatures."""
 
 
+@derived
+def sections(host: Snapshot, path: str) -> dict[str, dict[str, str]]:
+    return parse_ini(host.text(path) or "", path)
+
+
 def repository_files(host: Snapshot) -> list[str]:
     return host.glob("/etc/yum.repos.d/*.repo")
 
 
 def repositories(host: Snapshot, path: str) -> list[Repository]:
     """Those that a file enables."""
-    checked = _section(host, "/etc/dnf/dnf.conf", "main").get("gpgcheck", "0")
+    checked = _section(host, CONFIG, "main").get("gpgcheck", "0")
     return [
         Repository(
             path,
@@ -41,7 +47,7 @@ def repositories(host: Snapshot, path: str) -> list[Repository]:
                 if key.startswith("file:///") and is_true(keys.get("gpgcheck", checked))
             ),
         )
-        for name, keys in parse_ini(host.text(path) or "", path).items()
+        for name, keys in sections(host, path).items()
         if is_true(keys.get("enabled", "1"))
     ]
 
@@ -63,8 +69,8 @@ def lock_obstacle(host: Snapshot) -> str | None:
         return f"{LOCK_PLUGIN} turns the plugin off"
     if plugin.get("locklist", LOCK_LIST) != LOCK_LIST:
         return f"{LOCK_PLUGIN} names another list than {LOCK_LIST}"
-    if not is_true(_section(host, "/etc/dnf/dnf.conf", "main").get("plugins", "1")):
-        return "/etc/dnf/dnf.conf turns all plugins off"
+    if not is_true(_section(host, CONFIG, "main").get("plugins", "1")):
+        return f"{CONFIG} turns all plugins off"
     return None
 
 
@@ -73,7 +79,7 @@ def known_repositories(host: Snapshot) -> dict[str, bool]:
     known = {}
     for path in repository_files(host):
         with contextlib.suppress(Malformed):
-            for name, keys in parse_ini(host.text(path) or "", path).items():
+            for name, keys in sections(host, path).items():
                 known[name] = is_true(keys.get("enabled", "1"))
     return known
 
@@ -93,7 +99,7 @@ def automatic_updates(host: Snapshot) -> str | None:
 
 @derived
 def _excluded(host: Snapshot) -> tuple[str, ...]:
-    main = _section(host, "/etc/dnf/dnf.conf", "main")
+    main = _section(host, CONFIG, "main")
     return _items(f"{main.get('exclude', '')} {main.get('excludepkgs', '')}")
 
 
@@ -108,7 +114,7 @@ def _locks(host: Snapshot) -> list[str]:
 def _section(host: Snapshot, path: str, name: str) -> dict[str, str]:
     """Empty if the file does not parse, which must not hide the list of packages."""
     with contextlib.suppress(Malformed):
-        return parse_ini(host.text(path) or "", path).get(name, {})
+        return sections(host, path).get(name, {})
     return {}
 
 

@@ -15,6 +15,7 @@ from gpuready.collector.topics.driver import (
     OPERATOR_SMI,
     SYSFS_VERSION,
 )
+from gpuready.collector.topics.driver import LOADED_VERSION as LOADED_VERSION
 from gpuready.errors import Malformed, NeedsLiveHost, Unknown
 from gpuready.model import modprobe
 from gpuready.model.absence import is_whole
@@ -25,11 +26,9 @@ from gpuready.parsers.proc import argument_values, parse_command_line, parse_fie
 from gpuready.snapshot import Snapshot, derived
 from gpuready.versions import Version, natural_order
 
-LOADED_VERSION = "/proc/driver/nvidia/version"
-
 _VERSION = r"\d{3}\.\d{1,4}(?:\.\d{1,4})?"
 _DRIVER_PACKAGE = re.compile(r"nvidia|^libcuda|^libnv|^cuda-drivers")
-_FABRIC_MANAGER = re.compile(r"nvidia-fabric-?manager(-\d+)?")
+FABRIC_MANAGER_PACKAGE = re.compile(r"nvidia-fabric-?manager(-\d+)?")
 # These are judged against the driver's version, so they cannot stand for it.
 _FABRIC_PACKAGE = re.compile(r"nvidia-(fabric|imex)|libnvidia-nscq|libnvsdm")
 # Open-source helpers, which distributions version apart from the driver.
@@ -71,6 +70,7 @@ def loaded_version(host: Snapshot) -> Version | None:
     return module.version if module else None
 
 
+@derived
 def kernels(host: Snapshot) -> list[str]:
     """The releases that have a folder of modules, oldest first."""
     paths = [path for root in MODULE_ROOTS for path in host.glob(f"{root}/*")]
@@ -103,6 +103,7 @@ def module_files(host: Snapshot, kernel: str) -> dict[str, str]:
     }
 
 
+@derived
 def module_path(host: Snapshot, kernel: str) -> str | None:
     files = module_files(host, kernel)
     renamed = (path for path in files.values() if MAIN_MODULE.search(path))
@@ -148,6 +149,7 @@ def library(host: Snapshot, name: str = "libnvidia-ml.so") -> Library | None:
     return next(linked, None) or max(found.values(), key=lambda each: each.version, default=None)
 
 
+@derived
 def has_libraries(host: Snapshot) -> bool:
     """Even if, as in some containers, their names state no version."""
     names = ("libnvidia-ml.so.*", "libcuda.so.*")
@@ -159,6 +161,7 @@ def library_version(host: Snapshot) -> Version | None:
     return found.version if found else None
 
 
+@derived
 def is_installed(host: Snapshot) -> bool:
     """Whether any part of a driver is on disk."""
     modules = (module_path(host, kernel) for kernel in kernels(host))
@@ -170,6 +173,7 @@ def owns_its_modules(host: Snapshot) -> bool:
     return not (in_container(host) or managed_by_operator(host))
 
 
+@derived
 def installed_version(host: Snapshot) -> Version | None:
     """By the libraries, else the packages, else the newest kernel's module."""
     if version := library_version(host):
@@ -196,7 +200,7 @@ def driver_packages(host: Snapshot) -> list[Package]:
 
 def is_driver_package(package: Package) -> bool:
     name = package.name
-    return bool(_FABRIC_MANAGER.fullmatch(name)) or (
+    return bool(FABRIC_MANAGER_PACKAGE.fullmatch(name)) or (
         bool(_DRIVER_PACKAGE.search(name))
         and _has_driver_version(package)
         and "pinning" not in name
@@ -235,6 +239,7 @@ def runfile_traces(host: Snapshot) -> list[str]:
     return [path for path in traces if path]
 
 
+@derived
 def managed_by_operator(host: Snapshot) -> bool:
     """Whether a driver container, such as the GPU Operator's, provides the driver."""
     return (

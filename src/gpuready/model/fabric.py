@@ -1,11 +1,11 @@
 """Whether the host has an NVSwitch fabric to manage, judged by its hardware alone."""
 
 import posixpath
-import re
 
 from gpuready.collector.topics.health import MELLANOX_VENDOR, NVLSM, SWITCH_MANAGEMENT
 from gpuready.errors import Unknown
-from gpuready.model.gpus import pci_gpus, pci_switches
+from gpuready.model.driver import FABRIC_MANAGER_PACKAGE
+from gpuready.model.gpus import is_set_aside, pci_gpus, pci_switches
 from gpuready.model.packages import Package, installed_packages
 from gpuready.model.system import daemons, find_program
 from gpuready.model.units import live_unit
@@ -16,9 +16,7 @@ FABRIC_MANAGER_UNIT = "nvidia-fabricmanager.service"
 NVLSM_MODULES = ("ib_umad", "mlx5_ib")
 """What NVLSM needs loaded to reach the switches."""
 
-_MANAGER_PACKAGE = re.compile(r"nvidia-fabric-?manager(-\d+)?")
 _FIRST_NVLINK5_GPU = 0x2900
-_GIVEN_TO_A_GUEST = ("vfio-pci", "pci-stub")
 
 
 def needs_fabric_manager(host: Snapshot) -> bool:
@@ -40,7 +38,7 @@ def switch_hardware(host: Snapshot) -> list[str]:
 
 def manager_package(host: Snapshot) -> Package | None:
     packages = installed_packages(host)
-    found = [packages[name] for name in packages if _MANAGER_PACKAGE.fullmatch(name)]
+    found = [packages[name] for name in packages if FABRIC_MANAGER_PACKAGE.fullmatch(name)]
     return max(found, key=lambda each: each.upstream or Version((0,)), default=None)
 
 
@@ -50,6 +48,8 @@ def manager_version(host: Snapshot) -> Version | None:
     if printed and printed.status == "ok" and (version := Version.find(printed.stdout)):
         return version
     package = manager_package(host)
+    if package is None and printed and printed.status != "absent":
+        raise Unknown("neither a package nor nv-fabricmanager gives Fabric Manager's version")
     return package.upstream if package else None
 
 
@@ -69,9 +69,7 @@ def _nvswitches(host: Snapshot) -> list[str]:
     bound = [
         posixpath.basename(path) for path in host.glob("/proc/driver/nvidia-nvswitch/devices/*")
     ]
-    return bound or [
-        switch.bus_id for switch in pci_switches(host) if switch.driver not in _GIVEN_TO_A_GUEST
-    ]
+    return bound or [switch.bus_id for switch in pci_switches(host) if not switch.is_passed_through]
 
 
 @derived
@@ -94,7 +92,7 @@ def _mellanox_adapters(host: Snapshot) -> list[str]:
         if (host.text(vendor) or "").strip().lower() == MELLANOX_VENDOR:
             folder = posixpath.dirname(vendor)
             driver = host.entry(f"{folder}/driver")
-            if not (driver and (driver.link or "").endswith(_GIVEN_TO_A_GUEST)):
+            if not (driver and is_set_aside(posixpath.basename(driver.link or ""))):
                 folders.append(folder)
     return folders
 

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from gpuready.collector.topics.driver import LOADED_VERSION
 from gpuready.errors import NeedsLiveHost, Unknown
 from gpuready.model import health
 from gpuready.model.gpu_processes import gpu_processes, scan
@@ -69,7 +70,7 @@ class Gpu:
     pods: tuple[Pod, ...] = ()
     budgets: tuple[Budget, ...] = ()
     memory_unaccounted_mib: int | None = None
-    xids: tuple[Xid, ...] = ()
+    xids: tuple[Xid, ...] | None = None
     """Those since boot that call for action, and that the GPU has not recovered from."""
 
 
@@ -105,7 +106,8 @@ def listing_of_host(host: Snapshot) -> GpuListing:
         for position, gpu in enumerate(listing.gpus):
             own = (each for each in standing if each.event.bus_id == gpu.bus_id)
             xids = tuple(Xid(each.event.code, each.action) for each in own if each.action != "none")
-            listing.gpus[position] = replace(gpu, xids=xids)
+            if xids or health.log_is_complete(host):
+                listing.gpus[position] = replace(gpu, xids=xids)
     return listing
 
 
@@ -135,7 +137,7 @@ def _without_nvidia_smi(host: Snapshot, error: Unknown) -> GpuListing:
 
 def _has_nothing_to_drive(host: Snapshot) -> bool:
     """A bus that was read and holds no GPU is an answer, unless a driver is loaded regardless."""
-    return not host.seen("/proc/driver/nvidia/version")
+    return not host.seen(LOADED_VERSION)
 
 
 def _add(listing: GpuListing, host: Snapshot, source: Callable[[Snapshot], list[Gpu]]) -> bool:
@@ -191,7 +193,7 @@ def _smi_gpu(gpu: SmiGpu, host: Snapshot | None) -> Gpu:
         temperature_celsius=gpu.number("temperature/gpu_temp"),
         mig_enabled=None if mig is None else mig == "Enabled",
         mig_devices=tuple(map(_mig_device, gpu.sections("mig_devices/mig_device"))),
-        processes=processes_of(holders, use),
+        processes=processes_of(holders, use) if holders or gpu.lists_processes else None,
         workloads=workloads,
         pods=by_pod(workloads),
         memory_unaccounted_mib=unaccounted_mib(gpu) if host_pids else None,

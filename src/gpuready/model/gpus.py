@@ -3,7 +3,7 @@
 import posixpath
 from dataclasses import dataclass
 
-from gpuready.collector.topics.driver import NVIDIA_VENDOR, bridges_above
+from gpuready.collector.topics.driver import LOADED_VERSION, NVIDIA_VENDOR, bridges_above
 from gpuready.errors import Malformed, Unknown
 from gpuready.parsers.nvidia_smi import SmiReport, canonical_bus_id, parse_lost_gpus, parse_report
 from gpuready.parsers.proc import parse_character_majors, parse_fields, parse_module_names
@@ -25,8 +25,7 @@ class PciDevice:
 
     @property
     def is_passed_through(self) -> bool:
-        """Whether it is set aside for a virtual machine."""
-        return self.driver == "pci-stub" or "vfio" in (self.driver or "")
+        return is_set_aside(self.driver or "")
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,12 @@ class DriverGpu:
     excluded: bool
 
 
+def is_set_aside(driver: str) -> bool:
+    """Whether a PCI driver only keeps its device for a virtual machine."""
+    return driver == "pci-stub" or "vfio" in driver
+
+
+@derived
 def pci_gpus(host: Snapshot) -> list[PciDevice]:
     return [device for device in _nvidia_pci(host) if device.pci_class.startswith(_DISPLAY_CLASS)]
 
@@ -63,6 +68,8 @@ def driver_gpus(host: Snapshot) -> list[DriverGpu]:
     for path in paths:
         fields = parse_fields(host.text(path) or "")
         minor, uuid = fields.get("Device Minor", ""), fields.get("GPU UUID", "?")
+        if host.live and not minor.isdecimal():
+            raise Malformed(path, "states no Device Minor")
         gpus.append(
             DriverGpu(
                 canonical_bus_id(fields.get("Bus Location") or path.split("/")[-2]),
@@ -78,7 +85,7 @@ def driver_gpus(host: Snapshot) -> list[DriverGpu]:
 @derived
 def smi_report(host: Snapshot) -> SmiReport:
     """Raises Unknown, with what nvidia-smi said, where it gave no report."""
-    if host.live and not host.exists("/proc/driver/nvidia/version"):
+    if host.live and not host.exists(LOADED_VERSION):
         raise Unknown("the nvidia module is not loaded")
     command = host.command("nvidia-smi")
     # With one GPU lost it exits non-zero, and still reports on the others.
@@ -96,7 +103,11 @@ def unreachable_gpus(host: Snapshot) -> list[str]:
 @derived
 def character_majors(host: Snapshot) -> dict[str, int]:
     """By the names in /proc/devices, where up to driver 535 `nvidia` is `nvidia-frontend`."""
-    return parse_character_majors(_required(host, "/proc/devices"))
+    if majors := parse_character_majors(_required(host, "/proc/devices")):
+        return majors
+    # Most tools copy a file of /proc as an empty one.
+    host.require_live("/proc/devices")
+    raise Malformed("/proc/devices", "lists no character device")
 
 
 @derived

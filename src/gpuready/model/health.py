@@ -1,6 +1,7 @@
 """What the driver says of each GPU's health, in its kernel messages and through nvidia-smi."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuready import vendor
@@ -13,16 +14,15 @@ _DRIVER_LOADED = "NVRM: loading NVIDIA"
 # NVIDIA's threshold for returning a board that retires pages.
 _MAX_RETIRED_PAGES = 60
 _READING_ERROR = re.compile(r"ERR!|Unknown Error|GPU is lost|Insufficient Permissions")
-_HEALTH_SECTIONS = (
-    "ecc_",
-    "remapped_rows",
-    "retired_pages",
-    "clocks_event_reasons",
-    "clocks_throttle_reasons",
-    "fabric",
-    "mig_mode",
-    "gpu_recovery_action",
-)
+# The parts of nvidia-smi's report that each subject is judged by.
+ECC = ("ecc_errors",)
+REPAIRS = ("remapped_rows", "retired_pages", "ecc_errors")
+RESETS = ("gpu_recovery_action", "gpu_reset_status", "ecc_mode")
+CLOCK_EVENTS = ("clocks_event_reasons", "clocks_throttle_reasons")
+LINK_WIDTHS = ("pci/pci_gpu_link_info/link_widths",)
+FABRIC = ("fabric",)
+MIG_MODE = ("mig_mode",)
+_ALL_PARTS = (*REPAIRS, *RESETS, *CLOCK_EVENTS, *LINK_WIDTHS, *FABRIC, *MIG_MODE)
 _UNCORRECTABLE = (
     "dram_uncorrectable",
     "sram_uncorrectable",
@@ -114,17 +114,17 @@ def recovery_action(gpu: SmiGpu) -> str | None:
         return "Drain and Reset"
     if gpu.text("gpu_reset_status/reset_required") == "Yes":
         return "Reset"
-    if any("requires reset" in text for text in gpu.element.itertext()):
+    if "requires reset" in "".join(gpu.element.itertext()):
         return "Reset"
     return gpu.text("gpu_recovery_action")
 
 
-def failed_readings(gpu: SmiGpu) -> list[str]:
+def failed_readings(gpu: SmiGpu, parts: Sequence[str] = _ALL_PARTS) -> list[str]:
     """Health values for which nvidia-smi printed an error, which is not the same as N/A."""
     return [
         f"{element.tag}: {(element.text or '').strip()}"
-        for section in gpu.element
-        if section.tag.startswith(_HEALTH_SECTIONS)
+        for part in parts
+        for section in gpu.element.findall(part)
         for element in section.iter()
         if _READING_ERROR.search(element.text or "")
     ]

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from gpuready.collector.topics.driver import LOADED_VERSION
 from gpuready.errors import Unknown
 from gpuready.model.containers import Container, given_nodes, running_containers
 from gpuready.model.device_nodes import gpu_nodes
@@ -77,7 +78,10 @@ def holders(host: Snapshot) -> list[Holder]:
     if not _has_driver(host):
         return []
     processes, host_pids = gpu_processes(host), scan(host).host_pids
-    return [each for gpu in smi_report(host).gpus for each in holders_of(gpu, processes, host_pids)]
+    gpus = smi_report(host).gpus
+    if silent := [gpu.bus_id for gpu in gpus if not gpu.lists_processes]:
+        raise Unknown(f"nvidia-smi does not list the processes on {', '.join(silent)}")
+    return [each for gpu in gpus for each in holders_of(gpu, processes, host_pids)]
 
 
 def holders_of(gpu: SmiGpu, processes: dict[int, Process], host_pids: bool) -> list[Holder]:
@@ -144,7 +148,7 @@ def _named(process: Process) -> str:
 
 def _has_driver(host: Snapshot) -> bool:
     host.require_live("the GPUs' users")
-    return host.exists("/proc/driver/nvidia/version")
+    return host.exists(LOADED_VERSION)
 
 
 def _with_context(gpu: SmiGpu, listed: Section, process: Process | None) -> Holder:

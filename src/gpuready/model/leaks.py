@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from gpuready.collector.sampling import PROBE
+from gpuready.errors import Unknown
 from gpuready.model.gpu_processes import Scan, described
 from gpuready.snapshot import Snapshot, derived
 
@@ -67,7 +68,9 @@ def only_grows(values: list[int]) -> bool:
 
 @derived
 def _samples(host: Snapshot) -> list[_Sample]:
-    return [_Sample.model_validate(each) for each in host.probe(PROBE) or ()]
+    if samples := host.probe(PROBE):
+        return [_Sample.model_validate(each) for each in samples]
+    raise Unknown("the GPUs' users could not be sampled")
 
 
 def _totals(host: Snapshot, sample: _Sample) -> Counter[tuple[str, str]]:

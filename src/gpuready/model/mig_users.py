@@ -8,7 +8,8 @@ from gpuready.errors import Unknown
 from gpuready.model import cdi, mig
 from gpuready.model.containers import given_nodes, running_containers
 from gpuready.model.device_nodes import Node, mig_instances
-from gpuready.model.holders import gpu_work, holders, require_whole_view
+from gpuready.model.gpu_processes import require_whole_view
+from gpuready.model.holders import gpu_work, holders
 from gpuready.model.units import environment
 from gpuready.parsers.cdi import Spec
 from gpuready.snapshot import Snapshot

@@ -1,11 +1,11 @@
 """What modprobe and systemd-modules-load will do, from their files and the kernel's arguments."""
 
-import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuready.collector.topics.driver import MODPROBE_FOLDERS
+from gpuready.model.system import drop_ins_in_effect
 from gpuready.parsers.modprobe import Directive, module_name, parse_directives, parse_module_list
 from gpuready.parsers.proc import argument_values, parse_command_line
 from gpuready.snapshot import Snapshot, derived
@@ -63,6 +63,7 @@ def disables(directive: Directive) -> bool:
     return (directive.command, directive.rest) == ("alias", "off")
 
 
+@derived
 def real_name(host: Snapshot, module: str) -> str:
     """The module that `modprobe NAME` loads. Debian's driver redirects nvidia to nvidia-current."""
     for alias in about(host, "alias", module)[:1]:
@@ -126,11 +127,7 @@ def ignored_lines(host: Snapshot) -> list[str]:
     return problems
 
 
+@derived
 def _effective_files(host: Snapshot, kind: str) -> list[str]:
-    """In name order. Of files with one name, only that in the first folder counts."""
-    by_name: dict[str, str] = {}
-    for folder in MODPROBE_FOLDERS:
-        for path in host.glob(f"{folder}/{kind}/*.conf"):
-            if host.files[path].kind != "dir":
-                by_name.setdefault(posixpath.basename(path), path)
-    return [by_name[name] for name in sorted(by_name) if name[0] != "."]
+    paths = (path for folder in MODPROBE_FOLDERS for path in host.glob(f"{folder}/{kind}/*.conf"))
+    return drop_ins_in_effect(path for path in paths if host.files[path].kind != "dir")

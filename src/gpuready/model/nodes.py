@@ -1,12 +1,13 @@
 """The driver's device nodes: those that are there, and the numbers that the kernel gives them."""
 
-import posixpath
+import itertools
 import re
 from dataclasses import dataclass
 
 from gpuready.collector.topics.driver import MODPROBE_FOLDERS
 from gpuready.model.gpus import character_majors, driver_gpus
-from gpuready.snapshot import Snapshot
+from gpuready.model.system import drop_ins_in_effect
+from gpuready.snapshot import Snapshot, derived
 
 CONTROL, UVM, MODESET = "/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-modeset"
 
@@ -40,6 +41,7 @@ def node_at(path: str) -> Node | None:
     return None
 
 
+@derived
 def nodes(host: Snapshot) -> list[Node]:
     """Whatever is at a path that the driver's programs would open."""
     paths = host.glob("/dev/nvidia*") + host.glob("/dev/nvidia-caps*/*")
@@ -54,7 +56,7 @@ def major_of(host: Snapshot, node: Node) -> int | None:
     )
 
 
-def gpu_nodes(host: Snapshot) -> dict[str, str]:
+def gpu_paths(host: Snapshot) -> dict[str, str]:
     """The path that each GPU should have, by bus id."""
     return {
         gpu.bus_id: f"/dev/nvidia{gpu.minor}"
@@ -63,15 +65,13 @@ def gpu_nodes(host: Snapshot) -> dict[str, str]:
     }
 
 
+@derived
 def boot_rules(host: Snapshot) -> list[tuple[str, str]]:
     """The file:line and text of every udev rule and rc.local command that makes a node."""
-    by_name: dict[str, str] = {}
-    for folder in MODPROBE_FOLDERS:
-        for path in host.seen(f"{folder}/udev/rules.d/*.rules"):
-            by_name.setdefault(posixpath.basename(path), path)
+    rules = (host.seen(f"{folder}/udev/rules.d/*.rules") for folder in MODPROBE_FOLDERS)
     return [
         (f"{path}:{number}", line.strip())
-        for path in (*by_name.values(), "/etc/rc.local")
+        for path in (*drop_ins_in_effect(itertools.chain(*rules)), "/etc/rc.local")
         for number, line in enumerate((host.text(path) or "").split("\n"), 1)
         if line and not line.lstrip().startswith("#")
     ]

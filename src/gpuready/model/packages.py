@@ -29,6 +29,7 @@ class Package:
         return Version.find(self.version)
 
 
+@derived
 def package_format(host: Snapshot) -> str | None:
     """`deb` or `rpm`, by the database that is there. A sparse tree may have neither."""
     has_rpms = any(host.exists(path) for path in RPM_DATABASES)
@@ -57,6 +58,9 @@ def _rpms(host: Snapshot) -> dict[str, Package]:
     listing = host.output("rpm") if host.live else host.probe("rpm-database")
     if listing is None:
         raise Unknown("there is an rpm database, and no rpm to read it")
+    # rpm can fail to open its database, list nothing, and still exit with 0.
+    if host.live and not listing and "error:" in host.command("rpm").stderr:
+        raise Unknown(f"rpm could not read its database: {host.command('rpm').complaint}")
     packages: dict[str, Package] = {}
     rows = re.findall(r"(?m)^(\S+) (?:0:)?(\S+) (\S+)$", listing)
     for name, version, architecture in sorted(rows, key=lambda row: natural_order(row[1])):

@@ -29,8 +29,8 @@ def unaccounted_mib(gpu: SmiGpu) -> int | None:
     # Where the processor shares the GPU's memory, as on Grace, the kernel's page cache is in it.
     if used is None or total is None or None in sizes or gpu.text("addressing_mode") == "ATS":
         return None
-    if (gpu.element.findtext("processes") or "").strip():
-        return None  # It says N/A or Not Supported in place of a list.
+    if not gpu.lists_processes:
+        return None
     rest = used - sum(filter(None, sizes))
     own = max(_OWN_MIB, total * _OWN_SHARE) + _OWN_MIB_FOR_EACH_PROCESS * len(sizes)
     return rest if rest > own else 0

@@ -1,6 +1,8 @@
 """The operating system, its programs and its running daemons."""
 
+import posixpath
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpuready.collector.topics.system import PROGRAM_FOLDERS
@@ -69,6 +71,7 @@ def runs_systemd(host: Snapshot) -> bool:
     return host.exists("/run/systemd/system")
 
 
+@derived
 def in_container(host: Snapshot) -> bool:
     """Whether the audit ran where the kernel, its modules and its boot belong to another system."""
     if not host.live:
@@ -83,6 +86,7 @@ def is_bare_metal(host: Snapshot) -> bool:
     return bool(flags) and "hypervisor" not in str(flags)
 
 
+@derived
 def find_program(host: Snapshot, program: str) -> str | None:
     """Where a service would find it, by absolute path or on systemd's PATH."""
     folders = [""] if program.startswith("/") else [f"{folder}/" for folder in PROGRAM_FOLDERS]
@@ -94,7 +98,18 @@ def find_program(host: Snapshot, program: str) -> str | None:
 
 
 def daemons(host: Snapshot, name: str) -> list[Daemon]:
-    return [Daemon(**found) for found in host.probe("processes") or () if found["name"] == name]
+    running = host.probe("processes")
+    if running is None:
+        raise Unknown("could not look for running daemons: /proc is not mounted")
+    return [Daemon(**found) for found in running if found["name"] == name]
+
+
+def drop_ins_in_effect(paths: Iterable[str]) -> list[str]:
+    """Of the files of several *.d folders, by name. The first with a name hides the others."""
+    by_name: dict[str, str] = {}
+    for path in paths:
+        by_name.setdefault(posixpath.basename(path), path)
+    return [by_name[name] for name in sorted(by_name) if name[0] != "."]
 
 
 def cgroup_version(host: Snapshot) -> int:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from xml.etree import ElementTree
 
 from gpuready.errors import Malformed
@@ -21,8 +22,15 @@ class Section:
 
     def text(self, *paths: str) -> str | None:
         """The first path that has a value. Drivers rename elements, so several may be given."""
-        values = ((self.element.findtext(path) or "").strip() for path in paths)
-        return next((value for value in values if not _NO_VALUE.fullmatch(value)), None)
+        for path in paths:
+            # One name at a time is found in C, and a whole path ten times slower in Python.
+            element: ElementTree.Element | None = self.element
+            for name in path.split("/"):
+                element = None if element is None else element.find(name)
+            value = "" if element is None else (element.text or "").strip()
+            if not _NO_VALUE.fullmatch(value):
+                return value
+        return None
 
     def number(self, *paths: str) -> int | None:
         """The number in a value such as `81559 MiB` or `16x`."""
@@ -51,6 +59,11 @@ class SmiGpu(Section):
         return self.number("minor_number")
 
     @property
+    def lists_processes(self) -> bool:
+        """False where it says N/A, or gives an error, in place of the list."""
+        return not (self.element.findtext("processes") or "").strip()
+
+    @cached_property
     def bus_id(self) -> str:
         return canonical_bus_id(self.text("pci/pci_bus_id") or self.element.get("id", ""))
 

@@ -16,6 +16,9 @@ MAX_VALUE_CHARACTERS = 4096
 _BETWEEN_WORDS = re.compile(r"(?:[ \t]+|\\\n)*(?:#.*)?")
 _OPERATOR = re.compile(r"&&|\|\||[\n;|&]")
 _PIECE = re.compile(r"\\.|\$[({]|[<>]&|[^\\$'\"`(){}<> \t\n;|&]+|.", re.DOTALL)
+# What is certain to be part of a word, with any quotes closed. Most words are nothing more.
+_PLAIN = re.compile(r"""(?:[^\\$'"`<> \t\n;|&]+|'[^']*'|\$\{\w+\}|"(?:[^"\\$`]|\$\{\w+\})*+")*+""")
+_NEEDS_EXPANDING = re.compile(r"""[\\$'"`]""")
 _CLOSERS = {"$(": ")", "${": "}", '"': '"', "`": "`", "'": "'"}
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?:(:?[-+])([^{}'\"`\\]*))?\})")
 # The last of these is a pattern in a case statement.
@@ -67,6 +70,8 @@ def parse_script(text: str, source: str) -> list[Statement]:
 
 def expand(word: str, variables: Mapping[str, str]) -> str:
     """The word without its quotes, and with its variables filled in."""
+    if len(word) <= MAX_VALUE_CHARACTERS and not _NEEDS_EXPANDING.search(word):
+        return word
     pieces = []
     position, quoted, length = 0, False, 0
     while position < len(word):
@@ -145,6 +150,9 @@ def _piece(text: str, position: int) -> str:
 
 
 def _end_of_word(text: str, position: int) -> int | None:
+    plain = _PLAIN.match(text, position)
+    assert plain
+    position = plain.end()
     while position < len(text) and text[position] not in " \t\n;|&":
         piece = _piece(text, position)
         end = _end_of_quote(text, position) if piece in _CLOSERS else position + len(piece)

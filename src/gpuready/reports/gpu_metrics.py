@@ -76,7 +76,7 @@ def _of_gpu(gpu: Gpu) -> Iterator[Reading]:
     for mig in (each for each in gpu.mig_devices if each.gpu_instance is not None):
         yield "gpu_memory_used_bytes", (id, mig.gpu_instance), _bytes(mig.memory_used_mib)
         yield "gpu_memory_total_bytes", (id, mig.gpu_instance), _bytes(mig.memory_total_mib)
-    for xid in gpu.xids:
+    for xid in gpu.xids or ():
         yield "gpu_xid", (id, gpu.bus_id, xid.code, xid.action), 1
     for workload in gpu.workloads:
         labels = (id, workload.gpu_instance, *_labels(workload))

@@ -37,6 +37,7 @@ OPERATOR_SMI = OPERATOR_ROOT + "/usr/bin/nvidia-smi"
 
 _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS, _CAP_SYS_MODULE = 24, 38, 16
 _MAKES_NODES = re.compile(r"mknod|nvidia-modprobe|ub-device-create|create-device-nodes")
+_CLOCK_TABLE = re.compile(r"<supported_clocks>.*?</supported_clocks>", re.DOTALL)
 _EXTENDED_CAPABILITIES, _ACS_CAPABILITY = 0x100, 0x0D
 
 
@@ -86,7 +87,7 @@ def live(gatherer: Gatherer) -> None:
     entries = gatherer.files.copy()
     for path in {entries[path].get("real", path) for path in entries if MAIN_MODULE.search(path)}:
         gatherer.start("modinfo " + path, ["modinfo", path], keep=_module_identity)
-    start_nvidia_smi(gatherer, REPORT, "-q", "-x", keep=holders.without_arguments)
+    start_nvidia_smi(gatherer, REPORT, "-q", "-x", keep=_judged_part)
 
 
 def bridges_above(vendor_file: str) -> List[str]:
@@ -123,6 +124,11 @@ def _gpu_modules(index: str) -> str:
 
 def _module_identity(modinfo: str) -> str:
     return "".join(re.findall(r"^(?:version|license|signer|vermagic):.*\n", modinfo, re.MULTILINE))
+
+
+def _judged_part(report: str) -> str:
+    """The table of clock speeds is most of the report, and says nothing of the host's state."""
+    return holders.without_arguments(_CLOCK_TABLE.sub("", report))
 
 
 def start_nvidia_smi(
