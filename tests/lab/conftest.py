@@ -10,7 +10,7 @@ import pytest
 from . import image
 from .chroot import Chroot
 from .guest import Guest, Image
-from .site import Site
+from .site import Site, provisioned
 
 
 @pytest.fixture(scope="session")
@@ -55,17 +55,7 @@ def chroot(lab_tools: None, tmp_path: Path) -> Iterator[Chroot]:
 def provisioned_image(
     bare_image: Image, repository: image.Repository, tmp_path_factory: pytest.TempPathFactory
 ) -> Image:
-    """A bare guest after `gpuready apply --reboot` with `site.full_policy`, which exited 0.
-
-    While writing scenarios, set GPUREADY_LAB_KEEP to a folder to make it only once.
-    """
-    kept = os.environ.get("GPUREADY_LAB_KEEP")
-    folder = Path(kept, bare_image.folder.name) if kept else tmp_path_factory.mktemp("provisioned")
-    if saved := next(folder.glob("*/saved.qcow2"), None):
-        return Image(saved, bare_image.folder)
-    with Guest.start(folder, bare_image) as guest:
-        Site(folder, guest, repository).apply("--reboot")
-        return guest.save()
+    return provisioned(bare_image, repository, tmp_path_factory.mktemp("provisioned"))
 
 
 @pytest.fixture

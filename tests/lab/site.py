@@ -1,13 +1,14 @@
 """An operator's folder for one lab guest, and the commands that they would run in it."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
 import yaml
 
 from . import shell
-from .guest import Guest
+from .guest import Guest, Image
 from .image import Repository
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -93,3 +94,17 @@ class Site:
     def _run(self, argv: list, check: bool) -> shell.Result:
         self.write_policy()
         return shell.run(argv, check=check, timeout=1800, cwd=CHECKOUT)
+
+
+def provisioned(bare: Image, repository: Repository, folder: Path) -> Image:
+    """A bare guest after `gpuready apply --reboot` with `full_policy`, which exited 0.
+
+    While writing scenarios, set GPUREADY_LAB_KEEP to a folder to make it only once.
+    """
+    if kept := os.environ.get("GPUREADY_LAB_KEEP"):
+        folder = Path(kept, bare.folder.name)
+    if saved := next(folder.glob("*/saved.qcow2"), None):
+        return Image(saved, bare.folder)
+    with Guest.start(folder, bare) as guest:
+        Site(folder, guest, repository).apply("--reboot")
+        return guest.save()

@@ -39,7 +39,7 @@ BOOT_ID = "/proc/sys/kernel/random/boot_id"
 # A snapshot this young is as good as another, which would itself take seconds.
 RECENT_SECONDS = 5
 # Asked for from the start, since a service that a snapshot lacks costs another.
-_OWN_UNITS = (
+OWN_UNITS = (
     *cgroups.CDI_UNITS,
     cgroups.LINKS_SERVICE,
     mig.MIG_SERVICE,
@@ -159,7 +159,7 @@ class Session:
         if self._snapshot is None or not self.agenda.services.keys() <= self._units_asked:
             self._units_asked = {
                 *UNITS,
-                *_OWN_UNITS,
+                *OWN_UNITS,
                 *self.policy.unit_names,
                 *self.agenda.services,
             }
