@@ -1,4 +1,4 @@
-"""A real etcd and Kubernetes API server on loopback. There is no kubelet and no controller."""
+"""A real etcd and Kubernetes API server on loopback. There is no kubelet."""
 
 import json
 import os
@@ -7,40 +7,30 @@ import shutil
 import ssl
 import subprocess
 import urllib.request
+from contextlib import contextmanager
 
 import pytest
 
+from tests.support.daemons import Daemons
 from tests.support.sshd import free_port, wait_for
 
 _PATH = f"/opt/gpuready-lab/kubernetes/bin:{os.environ['PATH']}"
-ETCD, API_SERVER, KUBECTL = (
-    shutil.which(name, path=_PATH) for name in ("etcd", "kube-apiserver", "kubectl")
+ETCD, API_SERVER, CONTROLLERS, KUBECTL = (
+    shutil.which(name, path=_PATH)
+    for name in ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
 )
 # Their controllers do not run here.
 _WITHOUT = "ServiceAccount,TaintNodesByCondition"
 
 
-class Cluster:
+class Cluster(Daemons):
     def __init__(self, folder):
         if not (ETCD and API_SERVER and KUBECTL):
             pytest.skip("etcd, kube-apiserver or kubectl is not installed")
-        self.folder, self.kubeconfig = folder, folder / "kubeconfig"
-        self._processes, self._token = [], secrets.token_hex()
+        super().__init__(folder)
+        self.kubeconfig, self._token = folder / "kubeconfig", secrets.token_hex()
         self._port = free_port()
         self.url = f"https://127.0.0.1:{self._port}"
-
-    def __enter__(self):
-        try:
-            self._start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_):
-        for process in self._processes:
-            process.kill()
-            process.wait()
 
     def kubectl(self, *words, input=None, check=True):
         argv = [KUBECTL, f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder}/cache"]
@@ -66,6 +56,15 @@ class Cluster:
         node = {"metadata": {"name": name, "labels": labels}, "status": status}
         self.api("POST", "/api/v1/nodes", node)
 
+    @contextmanager
+    def job_controller(self):
+        options = ("--controllers=job", "--leader-elect=false", "--secure-port=0")
+        self.spawn("jobs", CONTROLLERS, f"--kubeconfig={self.kubeconfig}", *options)
+        try:
+            yield
+        finally:
+            self.stop("jobs")
+
     def _start(self):
         folder = self.folder
         key, certificate = folder / "key.pem", folder / "certificate.pem"
@@ -79,7 +78,8 @@ class Cluster:
         )
         (folder / "tokens.csv").write_text(f"{self._token},admin,admin,system:masters\n")
         store, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
-        self._spawn(
+        self.spawn(
+            "etcd",
             ETCD,
             f"--data-dir={folder}/etcd",
             f"--listen-client-urls={store}",
@@ -88,7 +88,8 @@ class Cluster:
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
         )
-        self._spawn(
+        self.spawn(
+            "api",
             API_SERVER,
             f"--etcd-servers={store}",
             "--bind-address=127.0.0.1",
@@ -122,13 +123,9 @@ class Cluster:
         )
         wait_for(self._is_up, seconds=300)
 
-    def _spawn(self, *argv):
-        with open(self.folder / "log", "a") as log:
-            self._processes.append(subprocess.Popen(argv, stdout=log, stderr=log))
-
     def _is_up(self):
-        alive = all(process.poll() is None for process in self._processes)
-        assert alive, (self.folder / "log").read_text()[-2000:]
+        alive = all(process.poll() is None for process in self._processes.values())
+        assert alive, self.log[-2000:]
         try:
             self._opener.open(f"{self.url}/readyz", timeout=60).close()
             return bool(self.api("GET", "/api/v1/namespaces/default"))

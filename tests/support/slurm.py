@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from tests.support.daemons import Daemons
 from tests.support.sshd import free_port, wait_for
 
 _PROGRAMS = {
@@ -14,46 +15,27 @@ _PROGRAMS = {
     for name in ("munged", "slurmctld", "slurmd", "scontrol", "unshare")
 }
 # Slurm's daemons listen on every address, or else on that of the machine's name.
-_AS_LOCALHOST = ("unshare", "--uts", "sh", "-c", 'hostname localhost && exec "$@"', "sh")
+AS_LOCALHOST = ("unshare", "--uts", "sh", "-c", 'hostname localhost && exec "$@"', "sh")
 
 
-class Slurm:
+class Slurm(Daemons):
     def __init__(self, folder, nodes):
         if not all(_PROGRAMS.values()) or os.geteuid():
             pytest.skip("needs root, slurmctld, slurmd and munge")
-        self.folder, self.nodes = folder, nodes
-        self.config = folder / "slurm.conf"
-        self._environment = {**os.environ, "SLURM_CONF": str(self.config)}
-        self._daemons = {}
-
-    def __enter__(self):
-        try:
-            self._start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_):
-        for name in list(self._daemons):
-            self.stop(name)
+        self.nodes, self.config = nodes, folder / "slurm.conf"
+        super().__init__(folder, {**os.environ, "SLURM_CONF": str(self.config)})
 
     def run(self, *argv):
-        ended = subprocess.run(argv, env=self._environment, capture_output=True, text=True)
-        assert ended.returncode == 0, ended.stderr + (self.folder / "log").read_text()[-2000:]
+        ended = subprocess.run(argv, env=self.environment, capture_output=True, text=True)
+        assert ended.returncode == 0, ended.stderr + self.log[-2000:]
         return ended.stdout.strip()
 
     def node(self, name):
         """Its state and reason, as an operator sees them."""
         return tuple(self.run("sinfo", "-h", "-N", "-n", name, "-o", "%T|%E").split("|"))
 
-    def start_node(self, name, *options):
-        self._spawn(name, *_AS_LOCALHOST, _PROGRAMS["slurmd"], "-D", "-N", name, *options)
-
-    def stop(self, name):
-        daemon = self._daemons.pop(name)
-        daemon.kill()
-        daemon.wait()
+    def start_node(self, name, *options, under=()):
+        self.spawn(name, *under, *AS_LOCALHOST, _PROGRAMS["slurmd"], "-D", "-N", name, *options)
 
     def _start(self):
         folder = self.folder
@@ -61,7 +43,7 @@ class Slurm:
         (folder / "key").chmod(0o600)
         files = {name: f"--{name}-file={folder}/{name}" for name in ("key", "pid", "seed")}
         socket = folder / "munge"
-        self._spawn("munged", _PROGRAMS["munged"], "-Ff", f"--socket={socket}", *files.values())
+        self.spawn("munged", _PROGRAMS["munged"], "-Ff", f"--socket={socket}", *files.values())
         wait_for(socket.exists)
         settings = {
             "ClusterName": "lab",
@@ -84,11 +66,5 @@ class Slurm:
         # Left to itself, slurmd would make a cgroup for its jobs on this machine.
         old = self.run("scontrol", "--version").split()[-1] < "24.05"
         (folder / "cgroup.conf").write_text(f"CgroupPlugin={'cgroup/v1' if old else 'disabled'}\n")
-        self._spawn("slurmctld", *_AS_LOCALHOST, _PROGRAMS["slurmctld"], "-D")
-        wait_for(lambda: "Running as primary" in (folder / "log").read_text())
-
-    def _spawn(self, name, *argv):
-        with open(self.folder / "log", "a") as log:
-            self._daemons[name] = subprocess.Popen(
-                argv, env=self._environment, stdout=log, stderr=log
-            )
+        self.spawn("slurmctld", *AS_LOCALHOST, _PROGRAMS["slurmctld"], "-D")
+        wait_for(lambda: "Running as primary" in self.log)

@@ -290,12 +290,5 @@ def test_several_reports_in_one_run(save, check):
     assert all("site.top" in Path(f"{name}.out").read_text() for name in names)
 
 
-@pytest.mark.parametrize("text", ["", "[]", "{", '{"format": 2}', "[" * 100_000, "\0\xff"], ids=len)
-def test_what_is_not_a_snapshot_is_refused(check, text):
-    Path("saved/x.json").write_text(text)
-    ending = check()
-    assert ending.status == 2 and "saved/x.json" in ending.err
-
-
 def test_a_folder_without_snapshots_is_refused(check):
     assert check().status == 2

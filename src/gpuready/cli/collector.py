@@ -26,7 +26,9 @@ _HEADER = """\
 @click.option("--policy", type=FILE, help="The policy file. Wins over the inventory's.")
 @click.option("--limit", multiple=True, metavar="HOSTS", help="Only these hosts or groups.")
 @site_checks_option
-@click.option("--profile", "profiles", multiple=True, metavar="NAME", help="A profile of those.")
+@click.option(
+    "--profile", "profiles", multiple=True, metavar="NAME", help="Add this profile's checks."
+)
 @time_limit_option
 @click.option(
     "--kubernetes-jobs",
