@@ -1,19 +1,28 @@
 """The Jinja2 templates of every file that gpuready writes."""
 
+import functools
 import shlex
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jinja2
-
-_ENVIRONMENT = jinja2.Environment(
-    loader=jinja2.PackageLoader(__name__, ""),
-    undefined=jinja2.StrictUndefined,
-    keep_trailing_newline=True,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_ENVIRONMENT.filters["quote"] = shlex.quote
+if TYPE_CHECKING:
+    import jinja2
 
 
 def render(template: str, /, **values: Any) -> str:
-    return _ENVIRONMENT.get_template(f"{template}.j2").render(values)
+    return _environment().get_template(f"{template}.j2").render(values)
+
+
+@functools.cache
+def _environment() -> "jinja2.Environment":
+    import jinja2  # Slow to import, and most audits render nothing.
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, ""),
+        undefined=jinja2.StrictUndefined,
+        keep_trailing_newline=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters["quote"] = shlex.quote
+    return environment

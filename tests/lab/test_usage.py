@@ -77,7 +77,7 @@ def test_the_timer_keeps_the_metrics_fresh(site, tmp_path):
     guest = site.guest
     install_gpuready(guest, tmp_path / "installed")
     guest.run("mkdir -p /var/lib/prometheus/node-exporter")
-    site.policy["monitoring"] = {"timer": {"interval_seconds": 10, "options": "--time-limit 120"}}
+    site.policy["monitoring"] = {"timer": {"interval": 10, "options": "--time-limit 120"}}
     site.pyinfra("deploys/monitoring.py", "-y")
     modes = guest.run(f"stat -c %a /etc/gpuready/timer-policy.yaml {METRICS}").stdout
     assert modes.split() == ["600", "644"]

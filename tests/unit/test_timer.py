@@ -67,9 +67,16 @@ def test_taking_the_timer_away(host):
     assert own(plan(host, OFF)) == [] and host.audit(OFF)["monitoring.timer"].outcome == "pass"
     install(host)
     assert host.problems(OFF) == {"monitoring.timer": "fail"}
-    removed = [f"remove {path}" for path in (SERVICE_PATH, TIMER_PATH, POLICY_COPY, METRICS)]
+    removed = [f"remove {path}" for path in (METRICS, SERVICE_PATH, TIMER_PATH, POLICY_COPY)]
     assert own(plan(host, OFF)) == [f"stop {TIMER}", f"disable {TIMER}", *removed]
     assert own(plan(host, "gpus: {count: 2}")) == []
+
+
+def test_the_metrics_go_from_the_folder_that_the_installed_timer_writes_to(host):
+    install(host, "monitoring: {timer: {textfile_folder: /srv/metrics, interval: 5m}}")
+    assert "OnUnitInactiveSec=300\n" in host.read(TIMER_PATH)
+    host.write("/srv/metrics/gpuready.prom")
+    assert "remove /srv/metrics/gpuready.prom" in summaries(plan(host, OFF))
 
 
 @pytest.mark.parametrize(

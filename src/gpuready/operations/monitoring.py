@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gpuready.collector.topics.usage import POLICY_COPY, SERVICE, TIMER
 from gpuready.errors import Unknown
-from gpuready.operations import files, units
+from gpuready.operations import files, own_services, units
 from gpuready.operations.session import Session, Stop
 from gpuready.operations.steps import Change, step
 from gpuready.policy.monitoring import TimerPolicy
@@ -30,9 +30,8 @@ def timer(session: Session, settings: TimerPolicy) -> Iterator[Change]:
     """The host's own gpuready judges it against a copy of its policy, again and again."""
     changes = [*_advisory_data(session), *_policy_copy(session, settings)]
     yield from changes
-    for path, text in wanted.unit_texts(settings).items():
-        yield from units.unit_file(session, path, session.read(path), text)
-    yield from units.enabled(session, TIMER, when=lambda _: True)
+    yield from own_services.written(session, wanted.unit_texts(settings))
+    yield from units.enabled(session, TIMER)
     if changes or _is_stale(session, settings):
         script = shlex.join([*wanted.command(settings), "--policy", POLICY_COPY])
         yield Change(
@@ -52,23 +51,23 @@ def no_timer(session: Session, settings: TimerPolicy) -> Iterator[Change]:
             f"stop {TIMER}", lambda: session.run(script, purpose="stop it"), self_contained=True
         )
         yield from units.disabled(session, TIMER)
-    for path, text in texts.items():
-        yield from units.unit_file(session, path, text, None)
-    for path in (POLICY_COPY, wanted.ADVISORY_COPY):
-        yield from _undisclosed(session, path, None)
-    metrics = wanted.textfile(settings)
+    installed = wanted.textfile_of(texts[wanted.UNIT_PATHS[SERVICE]])
+    # Before the service, which alone knows the folder if the policy no longer names it.
+    metrics = installed or wanted.textfile(settings)
     if session.read(metrics) is not None:
         yield Change(
             f"remove {metrics}",
             lambda: session.run(f"rm -f {shlex.quote(metrics)}", purpose="remove the metrics"),
             self_contained=True,
         )
+    yield from own_services.written(session, dict.fromkeys(texts))
+    for path in (POLICY_COPY, wanted.ADVISORY_COPY):
+        yield from _undisclosed(session, path, None)
 
 
 def _advisory_data(session: Session) -> Iterator[Change]:
-    source = wanted.advisory_file(session.policy)
-    text = source.read_bytes().decode(errors="surrogateescape") if source else None
-    yield from _undisclosed(session, wanted.ADVISORY_COPY, text)
+    data = session.policy.advisories.data
+    yield from _undisclosed(session, wanted.ADVISORY_COPY, data.text if data else None)
 
 
 def _policy_copy(session: Session, settings: TimerPolicy) -> Iterator[Change]:

@@ -2,20 +2,18 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainValidator, TypeAdapter, ValidationInfo, WithJsonSchema
+from pydantic import Field, PlainValidator, ValidationInfo, WithJsonSchema
 
 from gpuready.errors import InputError
 from gpuready.policy.advisory_data import AdvisoryData, read_data, shipped_data
-from gpuready.policy.fields import LocalFile, LowerCase, Section
-
-_LOCAL_FILE = TypeAdapter(LocalFile)
+from gpuready.policy.fields import LowerCase, Section, existing_file
 
 
 def _data_file(value: Any, info: ValidationInfo) -> AdvisoryData:
     if not isinstance(value, str):
         raise ValueError("expected the name of a file")
     try:
-        return read_data(_LOCAL_FILE.validate_python(value, context=info.context))
+        return read_data(existing_file(value, info))
     except InputError as error:
         raise ValueError(str(error)) from None
 

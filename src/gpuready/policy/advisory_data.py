@@ -8,7 +8,7 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainValidator
+from pydantic import Field, PlainValidator, PrivateAttr
 
 from gpuready import vendor
 from gpuready.errors import InputError
@@ -72,6 +72,13 @@ class AdvisoryData(Section):
     branches: Annotated[tuple[Branch, ...], Field(min_length=1)]
     risky_features: tuple[RiskyFeature, ...]
 
+    _text: str | None = PrivateAttr(default=None)
+
+    @property
+    def text(self) -> str | None:
+        """A site's file as it was read, of which the timer needs a copy."""
+        return self._text
+
 
 @functools.cache
 def shipped_data() -> AdvisoryData:
@@ -98,7 +105,9 @@ def read_data(path: Path) -> AdvisoryData:
         raise InputError(f"{path}:{line}: not valid TOML: {problem}") from None
     except RecursionError:
         raise InputError(f"{path}: nested too deeply") from None
-    return YamlFile(path, data, _key_lines(text)).validate(AdvisoryData, data)
+    known = YamlFile(path, data, _key_lines(text)).validate(AdvisoryData, data)
+    known._text = raw.decode()
+    return known
 
 
 def _key_lines(text: str) -> dict[Location, int]:

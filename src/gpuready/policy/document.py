@@ -73,7 +73,7 @@ class Policy:
         for kind, name in layers:
             data = _overlay(data, self._file.data[kind][name])
         policy = self._file.validate(HostPolicy, data, [(), *layers])
-        policy.monitoring.remember(data, self._file.path.absolute().parent)
+        policy.monitoring.remember(data)
         return policy
 
 

@@ -1,6 +1,6 @@
 """The policy's section for container engines."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -72,7 +72,7 @@ class EnginesPolicy(Section):
         return data
 
     @model_validator(mode="after")
-    def _one_distribution(self) -> "EnginesPolicy":
+    def _one_distribution(self) -> Self:
         if self.k3s and self.rke2:
             raise NestedValueError(("rke2",), "a host runs k3s or RKE2, not both")
         return self

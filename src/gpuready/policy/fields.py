@@ -20,9 +20,11 @@ from pydantic import (
 from gpuready.versions import VersionRange
 from gpuready.yaml_file import NestedValueError
 
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -72,7 +74,15 @@ def _version_range(value: Any) -> VersionRange:
     return VersionRange(str(value))
 
 
-def _existing_file(path: Path, info: ValidationInfo) -> Path:
+def _seconds(value: Any) -> int:
+    match = re.fullmatch(r"([0-9]{1,7}) ?([smhd]?)", str(value).lower())
+    if not match or not 0 < int(match[1]) * _SECONDS[match[2]] <= 14 * _SECONDS["d"]:
+        raise ValueError("expected a time from 1s to 14d, such as 90s, 30m or 12h")
+    return int(match[1]) * _SECONDS[match[2]]
+
+
+def existing_file(path: Path | str, info: ValidationInfo) -> Path:
+    """Relative to the file that names it."""
     path = Path((info.context or {}).get("folder", ""), os.path.expanduser(path))
     if not path.is_file():
         raise ValueError(f"no such file: {path}")
@@ -81,7 +91,12 @@ def _existing_file(path: Path, info: ValidationInfo) -> Path:
 
 LowerCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+SplitIntoWords = BeforeValidator(
+    lambda value: value.split() if isinstance(value, str) else value,
+    json_schema_input_type=str | list[str],
+)
 
+Duration = Annotated[int, BeforeValidator(_seconds, json_schema_input_type=int | str)]
 FormatOne = Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
 Text = Annotated[
     str, BeforeValidator(as_text), WithJsonSchema({"type": ["string", "number", "boolean"]})
@@ -89,7 +104,7 @@ Text = Annotated[
 Versions = Annotated[
     VersionRange, PlainValidator(_version_range), WithJsonSchema({"type": ["string", "number"]})
 ]
-LocalFile = Annotated[Path, AfterValidator(_existing_file)]
+LocalFile = Annotated[Path, AfterValidator(existing_file)]
 UnitName = Annotated[
     str,
     matching(

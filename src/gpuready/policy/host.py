@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from gpuready.collector.topics.mig import MIG_SERVICE
 from gpuready.policy.advisories import AdvisoriesPolicy
 from gpuready.policy.budgets import BudgetsPolicy
 from gpuready.policy.cluster import ClusterPolicy
@@ -28,23 +29,24 @@ from gpuready.policy.system import (
 class HostPolicy(Section):
     """What is not named is left as found, and judged by the baseline."""
 
+    # Defaults are constructed, not validated, so an audit with no policy builds no validator.
     driver: Annotated[DriverPolicy | None, OPTIONAL_SECTION] = None
     toolkit: Annotated[ToolkitPolicy | None, OPTIONAL_SECTION] = None
-    engines: EnginesPolicy = Field(default_factory=EnginesPolicy)
-    cgroup: CgroupPolicy = Field(default_factory=CgroupPolicy)
-    kernel: KernelPolicy = Field(default_factory=KernelPolicy)
-    selinux: SelinuxPolicy = Field(default_factory=SelinuxPolicy)
-    systemd: SystemdPolicy = Field(default_factory=SystemdPolicy)
-    gpus: GpusPolicy = Field(default_factory=GpusPolicy)
-    devices: DevicesPolicy = Field(default_factory=DevicesPolicy)
-    advisories: AdvisoriesPolicy = Field(default_factory=AdvisoriesPolicy)
-    cluster: ClusterPolicy = Field(default_factory=ClusterPolicy)
-    packages: PackagesPolicy = Field(default_factory=PackagesPolicy)
-    rollout: RolloutPolicy = Field(default_factory=RolloutPolicy)
+    engines: EnginesPolicy = Field(default_factory=EnginesPolicy.model_construct)
+    cgroup: CgroupPolicy = Field(default_factory=CgroupPolicy.model_construct)
+    kernel: KernelPolicy = Field(default_factory=KernelPolicy.model_construct)
+    selinux: SelinuxPolicy = Field(default_factory=SelinuxPolicy.model_construct)
+    systemd: SystemdPolicy = Field(default_factory=SystemdPolicy.model_construct)
+    gpus: GpusPolicy = Field(default_factory=GpusPolicy.model_construct)
+    devices: DevicesPolicy = Field(default_factory=DevicesPolicy.model_construct)
+    advisories: AdvisoriesPolicy = Field(default_factory=AdvisoriesPolicy.model_construct)
+    cluster: ClusterPolicy = Field(default_factory=ClusterPolicy.model_construct)
+    packages: PackagesPolicy = Field(default_factory=PackagesPolicy.model_construct)
+    rollout: RolloutPolicy = Field(default_factory=RolloutPolicy.model_construct)
     mig: Annotated[MigPolicy | None, OPTIONAL_SECTION] = None
     mps: Annotated[MpsPolicy | None, OPTIONAL_SECTION] = None
-    budgets: BudgetsPolicy = Field(default_factory=BudgetsPolicy)
-    monitoring: MonitoringPolicy = Field(default_factory=MonitoringPolicy)
+    budgets: BudgetsPolicy = Field(default_factory=BudgetsPolicy.model_construct)
+    monitoring: MonitoringPolicy = Field(default_factory=MonitoringPolicy.model_construct)
 
     @property
     def managed_driver(self) -> DriverPolicy | None:
@@ -66,7 +68,7 @@ class HostPolicy(Section):
     @property
     def unit_names(self) -> list[str]:
         """The systemd units that the collector must gather for this policy."""
-        mig = ["gpuready-mig.service"] if self.mig else []
+        mig = [MIG_SERVICE] if self.mig else []
         return [*self.systemd.drop_ins, *self.devices.unit_names, *mig]
 
     @model_validator(mode="after")
@@ -75,4 +77,4 @@ class HostPolicy(Section):
         return self
 
 
-BASELINE = HostPolicy()
+BASELINE = HostPolicy.model_construct()

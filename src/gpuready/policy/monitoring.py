@@ -3,9 +3,16 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
+from pydantic import AfterValidator, Field, PrivateAttr
 
-from gpuready.policy.fields import OPTIONAL_SECTION, Section, Text, matching
+from gpuready.policy.fields import (
+    OPTIONAL_SECTION,
+    Duration,
+    Section,
+    SplitIntoWords,
+    Text,
+    matching,
+)
 
 # These go into a unit file, where a space, a quote, % and $ all mean something.
 HostPath = Annotated[
@@ -15,10 +22,7 @@ HostPath = Annotated[
 ]
 Options = Annotated[
     tuple[Annotated[Text, matching(r"[\w@+.,:=/*-]+", "a word without quotes, % or $")], ...],
-    BeforeValidator(
-        lambda value: value.split() if isinstance(value, str) else value,
-        json_schema_input_type=str | list[str],
-    ),
+    SplitIntoWords,
 ]
 
 
@@ -29,8 +33,8 @@ class TimerPolicy(Section):
     """gpuready on the host. The site installs it, and only root may be able to change it."""
     textfile_folder: HostPath = "/var/lib/prometheus/node-exporter"
     """The folder of node_exporter's textfile collector. It must exist."""
-    interval_seconds: Annotated[int, Field(ge=10, le=86_400)] = 60
-    """The pause between one run and the next."""
+    interval: Annotated[Duration, Field(ge=10, le=86_400)] = 60
+    """The pause between one run and the next, in seconds or as `5m`."""
     options: Options = ()
     """More options of `gpuready metrics`, such as `--waivers /etc/gpuready/waivers.yaml`."""
 
@@ -41,15 +45,14 @@ class MonitoringPolicy(Section):
     timer: Annotated[TimerPolicy | None, OPTIONAL_SECTION] = None
     """Keep the host's compliance and GPU metrics fresh for node_exporter."""
 
-    _written: tuple[dict[str, Any], Path] | None = PrivateAttr(default=None)
+    _written: dict[str, Any] | None = PrivateAttr(default=None)
 
-    def remember(self, data: dict[str, Any], folder: Path) -> None:
+    def remember(self, data: dict[str, Any]) -> None:
         """Keeps the host's whole policy as it was written, of which the timer needs a copy."""
         if self.timer:
-            self._written = data, folder
+            self._written = data
 
     @property
-    def written(self) -> tuple[dict[str, Any], Path]:
-        """That policy, and the folder to which its file names are relative."""
+    def written(self) -> dict[str, Any]:
         assert self._written, "the policy was not read from a file"
         return self._written

@@ -1,13 +1,12 @@
 """The policy's `packages` section: how hosts reach their package sources."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from gpuready.policy.fields import LocalFile, LowerCase, OneOrMany, Section, matching
-from gpuready.policy.rollout import Duration
+from gpuready.policy.fields import Duration, LocalFile, LowerCase, OneOrMany, Section, matching
 from gpuready.yaml_file import NestedValueError
 
 Url = Annotated[str, matching(r"(https?|file):/[!-~]+", "an http, https or file URL")]
@@ -57,7 +56,7 @@ class PackagesPolicy(Section):
         return proxy
 
     @model_validator(mode="after")
-    def _password_has_a_user(self) -> "PackagesPolicy":
+    def _password_has_a_user(self) -> Self:
         if self.proxy_password_file:
             parts = _PROXY.fullmatch(self.proxy.get_secret_value()) if self.proxy else None
             if not parts or not parts["user"] or parts["password"]:

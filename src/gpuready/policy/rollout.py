@@ -1,29 +1,21 @@
 """The policy's `rollout` section: how a host is emptied before a disruptive change."""
 
-import re
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from gpuready.policy.fields import OPTIONAL_SECTION, LocalFile, Section, Text, matching
+from gpuready.policy.fields import (
+    OPTIONAL_SECTION,
+    Duration,
+    LocalFile,
+    Section,
+    SplitIntoWords,
+    Text,
+    matching,
+)
 
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
-def _seconds(value: Any) -> int:
-    match = re.fullmatch(r"([0-9]{1,7}) ?([smhd]?)", str(value).lower())
-    if not match or not 0 < int(match[1]) * _SECONDS[match[2]] <= 14 * _SECONDS["d"]:
-        raise ValueError("expected a time from 1s to 14d, such as 90s, 30m or 12h")
-    return int(match[1]) * _SECONDS[match[2]]
-
-
-Duration = Annotated[int, BeforeValidator(_seconds, json_schema_input_type=int | str)]
 Words = Annotated[
-    tuple[Annotated[Text, matching(r"[^\x00]+", "a word of a command")], ...],
-    BeforeValidator(
-        lambda value: value.split() if isinstance(value, str) else value,
-        json_schema_input_type=str | list[str],
-    ),
+    tuple[Annotated[Text, matching(r"[^\x00]+", "a word of a command")], ...], SplitIntoWords
 ]
 ShellCommand = Annotated[str, matching(r"\s*[^\s\x00][^\x00]*", "a shell command")]
 NodeName = Annotated[

@@ -4,6 +4,9 @@ pydantic describes values once they are validated. An editor sees them as they a
 the shorter spellings that the policy takes are added here.
 """
 
+import ast
+import inspect
+import itertools
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
@@ -32,9 +35,11 @@ class _AsWritten(GenerateJsonSchema):
         section = super().model_schema(schema)
         model = schema["cls"]
         assert issubclass(model, Section)
+        descriptions = _descriptions(model)
         for name, field in model.model_fields.items():
             key = section["properties"][field.alias or name]
-            notes = {word: key.pop(word) for word in ("description", "default") if word in key}
+            notes = {"description": descriptions[name]} if name in descriptions else {}
+            notes |= {"default": key.pop("default")} if "default" in key else {}
             forms = key.get("anyOf") or [dict(key)]
             more = ["boolean"] * (OPTIONAL_SECTION in field.metadata)
             more += ["null"] * (not field.is_required())
@@ -42,6 +47,19 @@ class _AsWritten(GenerateJsonSchema):
             key.clear()
             key.update(notes | ({"anyOf": forms} if len(forms) > 1 else forms[0]))
         return section
+
+
+def _descriptions(model: type[Section]) -> dict[str, str]:
+    """The string below each key. pydantic would read these at every start of gpuready."""
+    found = {}
+    for section in (each for each in model.__mro__ if issubclass(each, Section)):
+        [definition] = ast.parse(inspect.getsource(section)).body
+        assert isinstance(definition, ast.ClassDef)
+        for pair in itertools.pairwise(definition.body):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = inspect.cleandoc(text)
+    return found
 
 
 def policy_schema() -> dict[str, Any]:

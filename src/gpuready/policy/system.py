@@ -4,16 +4,20 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from gpuready.policy.fields import LowerCase, OneOrMany, Section, Text, UnitName, matching
+from gpuready.policy.fields import (
+    LowerCase,
+    OneOrMany,
+    Section,
+    SplitIntoWords,
+    Text,
+    UnitName,
+    matching,
+)
 
 # grub.cfg is a script, so anything that it would expand or split is refused.
 KernelArgument = Annotated[
     Text,
     matching(r"\w[\w.-]*(=[\w.,:=/@+!^-]*)?", "one kernel argument, without spaces or quotes"),
-]
-KernelArguments = Annotated[
-    tuple[KernelArgument, ...],
-    BeforeValidator(lambda value: value.split() if isinstance(value, str) else value),
 ]
 SectionName = Annotated[str, matching(r"[A-Z][A-Za-z-]*", "a section such as Unit or Service")]
 SettingName = Annotated[str, matching(r"[A-Z][A-Za-z0-9-]*", "a setting such as LimitMEMLOCK")]
@@ -35,7 +39,7 @@ class CgroupPolicy(Section):
 
 
 class KernelPolicy(Section):
-    arguments: KernelArguments = ()
+    arguments: Annotated[tuple[KernelArgument, ...], SplitIntoWords] = ()
     """Arguments to boot with. Each replaces another value of the same argument."""
 
 

@@ -1,7 +1,7 @@
 """The timer's units, the host's copy of its policy, and when its metrics count as old."""
 
 import copy
-from pathlib import Path
+import re
 
 import yaml
 
@@ -10,9 +10,10 @@ from gpuready.collector.topics.usage import POLICY_COPY, SERVICE, TIMER
 from gpuready.policy.host import HostPolicy
 from gpuready.policy.monitoring import TimerPolicy
 from gpuready.snapshot import Entry, Snapshot
+from gpuready.wanted.units import unit_path
 
 ADVISORY_COPY = "/etc/gpuready/timer-advisories.toml"
-UNIT_PATHS = {unit: f"/etc/systemd/system/{unit}" for unit in (SERVICE, TIMER)}
+UNIT_PATHS = {unit: unit_path(unit) for unit in (SERVICE, TIMER)}
 RUN_SECONDS = 600
 """How long systemd lets one run take."""
 # No check reads these. They name the controller's files, and can hold credentials.
@@ -21,6 +22,12 @@ CONTROLLER_ONLY = (("rollout",), ("packages",), ("driver", "mirror"), ("toolkit"
 
 def textfile(timer: TimerPolicy) -> str:
     return f"{timer.textfile_folder}/gpuready.prom"
+
+
+def textfile_of(service_text: str | None) -> str | None:
+    """Where an installed service writes, whichever policy it came from."""
+    found = re.search(r"--output (/\S+/gpuready\.prom) ", service_text or "")
+    return found[1] if found else None
 
 
 def command(timer: TimerPolicy) -> list[str]:
@@ -32,30 +39,22 @@ def unit_texts(timer: TimerPolicy) -> dict[str, str]:
     """By path."""
     values = {"command": [*command(timer), "--policy", POLICY_COPY], "limit": RUN_SECONDS}
     return {
-        path: templates.render(unit, interval=timer.interval_seconds, **values)
+        path: templates.render(unit, interval=timer.interval, **values)
         for unit, path in UNIT_PATHS.items()
     }
 
 
 def policy_copy(policy: HostPolicy) -> str:
     """With its overrides merged in. The copy of a copy is the same text, so it can judge itself."""
-    data = copy.deepcopy(policy.monitoring.written[0])
+    data = copy.deepcopy(policy.monitoring.written)
     for *section, key in CONTROLLER_ONLY:
         holder = data.get(section[0]) if section else data
         if isinstance(holder, dict):
             holder.pop(key, None)
-    if advisory_file(policy):
+    if policy.advisories.data:
         data["advisories"]["data"] = ADVISORY_COPY
     dumper = type("Dumper", (yaml.SafeDumper,), {"ignore_aliases": lambda *_: True})
     return templates.render("header") + yaml.dump(data, Dumper=dumper, sort_keys=False)
-
-
-def advisory_file(policy: HostPolicy) -> Path | None:
-    """The site's own advisory data, on the machine that read the policy."""
-    data, folder = policy.monitoring.written
-    if policy.advisories.data is None:
-        return None
-    return folder / Path(data["advisories"]["data"]).expanduser()
 
 
 def staleness(host: Snapshot, timer: TimerPolicy) -> str | None:
@@ -69,7 +68,7 @@ def staleness(host: Snapshot, timer: TimerPolicy) -> str | None:
 
 
 def allowed_age(timer: TimerPolicy) -> int:
-    return 2 * timer.interval_seconds + RUN_SECONDS
+    return 2 * timer.interval + RUN_SECONDS
 
 
 def is_private(entry: Entry) -> bool:

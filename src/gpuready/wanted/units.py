@@ -1,5 +1,8 @@
 """The systemd drop-ins that a host should have."""
 
+from collections.abc import Iterable
+
+from gpuready.collector.topics.mig import MIG_SERVICE
 from gpuready.model import rancher
 from gpuready.model.units import unit_files
 from gpuready.policy.host import HostPolicy
@@ -13,7 +16,6 @@ DRIVER_UNITS = (
     "nvidia-fabricmanager.service",
     "nvidia-cdi-refresh.service",
 )
-_MIG_UNIT = "gpuready-mig.service"
 _UNITS = {
     "docker": "docker.service",
     "containerd": "containerd.service",
@@ -33,8 +35,12 @@ def drop_ins(host: Snapshot, policy: HostPolicy) -> dict[str, DropIn]:
     return wanted
 
 
+def unit_path(unit: str) -> str:
+    return f"/etc/systemd/system/{unit}"
+
+
 def drop_in_path(unit: str, name: str) -> str:
-    return f"/etc/systemd/system/{unit}.d/{name}"
+    return f"{unit_path(unit)}.d/{name}"
 
 
 def engine_order(host: Snapshot, policy: HostPolicy) -> dict[str, list[str]]:
@@ -42,14 +48,18 @@ def engine_order(host: Snapshot, policy: HostPolicy) -> dict[str, list[str]]:
     if policy.managed_driver is None:
         return {}
     engines = engine_units(host, policy)
-    # Waiting for one of these would be a cycle, which systemd breaks by not starting a unit.
-    too_late = {"multi-user.target", "graphical.target", *_UNITS.values(), *engines}
-    after = [
+    after = can_precede(host, DRIVER_UNITS, [*_UNITS.values(), *engines])
+    return dict.fromkeys(engines, after + [MIG_SERVICE] * (policy.mig is not None))
+
+
+def can_precede(host: Snapshot, units: Iterable[str], followers: Iterable[str]) -> list[str]:
+    """Waiting for one of the others would be a cycle, which systemd breaks by dropping a unit."""
+    too_late = {"multi-user.target", "graphical.target", *followers}
+    return [
         unit
-        for unit in DRIVER_UNITS
+        for unit in units
         if too_late.isdisjoint(unit_files(host, unit).effective("Unit", "After"))
     ]
-    return dict.fromkeys(engines, after + [_MIG_UNIT] * (policy.mig is not None))
 
 
 def engine_units(host: Snapshot, policy: HostPolicy) -> list[str]:
