@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpuready.check import Verdict, caused_by, check, failed, passed, skipped, unknown, warned
+from gpuready.checks._presence import passed_if_shown
 from gpuready.checks._wording import RESTART_DOCKER, edit_command, shown, toolkit_set
 from gpuready.model import absence, docker, injection, toolkit
 from gpuready.model.pending import pending_changes
@@ -67,9 +68,11 @@ def runtimes_exist(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     if not docker.is_present(host) or docker.is_snap(host):
         return
     settings, path = docker.effective_settings(host), docker.config_path(host)
-    for name, runtime in docker.runtimes(settings).items():
+    runtimes = docker.runtimes(settings)
+    if programs := [runtime.program for runtime in runtimes.values()]:
+        yield passed_if_shown(host, programs, "every runtime's program is there")
+    for name, runtime in runtimes.items():
         if not runtime.program or not absence.lacks_program(host, runtime.program):
-            yield passed("every runtime's program is there")
             continue
         problem = f"{path}: runtimes.{name} is {runtime.program}, which is not there"
         fix = _REGISTER if name == "nvidia" and toolkit.runtime_path(host) else edit_command(path)
@@ -157,7 +160,7 @@ def gpus_flag(host: Snapshot, policy: HostPolicy) -> Verdict:
         return failed("dockerd was started before the toolkit was installed, so `--gpus` fails")
     config = toolkit.toolkit_config(host)
     mode = config[toolkit.MODE]
-    refuses = mode not in ("auto", "legacy") and toolkit.MODE not in config_keys(host, policy)
+    refuses = mode not in ("auto", "legacy") and toolkit.MODE not in config_keys(policy)
     if (
         refuses
         and not config["nvidia-container-runtime-hook.skip-mode-detection"]

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuready import vendor
 from gpuready.check import Verdict, check, failed, passed, skipped, warned
+from gpuready.checks._presence import passed_if_shown
 from gpuready.checks._wording import edit_command, shown, toolkit_set
 from gpuready.collector.redact import redact_data
 from gpuready.collector.topics.driver import OPERATOR_ROOT
@@ -20,6 +21,8 @@ from gpuready.wanted.toolkit import config_keys
 
 ROOT, LDCONFIG = "nvidia-container-cli.root", "nvidia-container-cli.ldconfig"
 RUNTIMES, CAPABILITIES = "nvidia-container-runtime.runtimes", "supported-driver-capabilities"
+LDCACHE = "nvidia-container-cli.ldcache"
+PROGRAMS = ("nvidia-container-cli.path", "nvidia-container-runtime-hook.path", "nvidia-ctk.path")
 _FINDS_LDCONFIG_REAL = Version.of("1.15.0-rc")
 _WANTS_HOST_LDCONFIG = Version.of("1.17.3")
 _SETTLED = ["toolkit.config-parses", "toolkit.config-values"]
@@ -57,7 +60,7 @@ def config_values(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     if not toolkit.is_present(host) or toolkit.is_operator_managed(host):
         return
     config = toolkit.toolkit_config(host)
-    for key, value in config_keys(host, policy).items():
+    for key, value in config_keys(policy).items():
         if config[key] == redact_data(value):
             yield passed("config.toml has the policy's values")
         else:
@@ -137,18 +140,15 @@ def config_paths(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         return
     config, written = toolkit.toolkit_config(host), toolkit.written_config(host)
     defaults = vendor.table("toolkit_keys")["defaults"]
-    yield passed("every path in config.toml is there")
+    named = [config[key] for key in (ROOT, LDCACHE, *PROGRAMS) if config[key] != defaults[key]]
+    yield passed_if_shown(host, named, "every path in config.toml is there")
     yield from _driver_root(host, config[ROOT])
-    for key in (
-        "nvidia-container-cli.path",
-        "nvidia-container-runtime-hook.path",
-        "nvidia-ctk.path",
-    ):
+    for key in PROGRAMS:
         if config[key] not in ("", defaults[key]) and absence.lacks_program(host, config[key]):
             yield failed(f"{_said(host, key)}, which is not there", toolkit_set(key, defaults[key]))
-    key = "nvidia-container-cli.ldcache"
-    if config[key] and not config[ROOT].strip("/") and absence.lacks_path(host, config[key]):
-        yield failed(f"{_said(host, key)}, which is not there", toolkit_set(key, ""))
+    cache = config[LDCACHE]
+    if cache and not config[ROOT].strip("/") and absence.lacks_path(host, cache):
+        yield failed(f"{_said(host, LDCACHE)}, which is not there", toolkit_set(LDCACHE, ""))
     # Without an engine there is no runc either, and nothing that would call it.
     has_runc = any(not absence.lacks_program(host, name) for name in defaults[RUNTIMES])
     listed = written.get(RUNTIMES, defaults[RUNTIMES])
@@ -198,7 +198,7 @@ def ldconfig(host: Snapshot, policy: HostPolicy) -> Verdict:
             return failed(f"{said}, a wrapper script that toolkit {version} cannot run", fix)
         if has_plain and not has_real and value.endswith(".real"):
             return failed(f"{said}, which is not there", fix)
-    return passed(f"ldconfig is {value}")
+    return passed_if_shown(host, [] if has_real else [plain], f"ldconfig is {value}")
 
 
 @check(

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from gpuready.errors import Malformed, Unknown
 from gpuready.model import boot
 from gpuready.model.boot_sources import later_kernels
-from gpuready.operations import boot_entries, boot_files, files
+from gpuready.operations import boot_entries, boot_files, grub, records
 from gpuready.operations.session import Stop
 from gpuready.parsers.boot_lines import ArgumentFile
 from gpuready.wanted.boot_arguments import LEDGER, Edit, with_arguments, without_ours
-from gpuready.wanted.kernel import settings, unmet
+from gpuready.wanted.kernel import GRUB_DROP_IN, settings, unmet
 from tests.support import boot_hosts as hosts
 from tests.support.boot_hosts import COMMAND_LINE, DEFAULTS, GRUBENV, TreeSession
 from tests.support.driver_states import finding, noisy
@@ -97,6 +97,21 @@ def test_the_cgroup_version_on_el8_is_set_once_and_stays(small_host):
 
 
 @pytest.mark.skipif(not shutil.which("grub-editenv"), reason="grub-editenv is not installed")
+def test_a_policy_with_only_a_cgroup_version_keeps_earlier_arguments(small_host):
+    hosts.el9(small_host, "quiet")
+    apply(small_host, "kernel: {arguments: iommu=pt}\ncgroup: {version: 2}")
+    assert apply(small_host, "cgroup: {version: 2}") == []
+    apply(small_host, "cgroup: {version: 1}")
+    assert lines(small_host) == {"iommu=pt quiet"}
+
+
+def test_grubs_drop_in_keeps_them_too(host):
+    host.program("/usr/sbin/update-grub")
+    host.write(GRUB_DROP_IN, grub.drop_in_text(["iommu=pt"]))
+    assert GRUB_DROP_IN not in " ".join(summaries(plan(host, "cgroup: {version: 2}")))
+    assert f"remove {GRUB_DROP_IN}" in summaries(plan(host, NONE))
+
+
 def test_grubenv_is_what_grubs_own_editor_writes(small_host):
     hosts.el8(small_host, SITE)
     theirs = small_host.folder / "grubenv"
@@ -169,7 +184,7 @@ def test_a_rollback_mends_the_grubenv_that_a_boot_has_since_written(small_host):
     small_host.write("/proc/cmdline", " ".join(boot.next_boot(small_host.snapshot()).arguments))
     small_host.replace(GRUBENV, "boot_success=0", "boot_success=1")
 
-    small_host.write(f"{files.BACKUP_FOLDER}/run/files{LEDGER}", small_host.read(LEDGER))
+    small_host.write(f"{records.BACKUP_FOLDER}/run/files{LEDGER}", small_host.read(LEDGER))
     small_host.remove(LEDGER)
     small_host.write(DEFAULTS, defaults)
     session = TreeSession(small_host)

@@ -245,7 +245,17 @@ def test_a_slices_cap_is_deployed_asserted_and_lifted(host):
     deploy_caps(host, HARD_SLICE)
     assert host.audit(HARD_SLICE)["budgets.caps-at-boot"].outcome == "pass"
     assert summaries(plan(host, HARD_SLICE)) == summaries(plan(host, SOFT)) == []
-    assert summaries(plan(host, "budgets: {slices: {}}"))[0] == f"change {CAPS_PROGRAM}"
+    assert summaries(plan(host, "budgets: {labels: {}}")) == []
+    for policy in ("budgets: {slices: {}}", HARD_SLICE.replace("true", "false")):
+        assert "no slice" in loud(host, policy)["budgets.caps-at-boot"][1]
+        assert summaries(plan(host, policy)) == [
+            "lift the caps on the slices' GPU memory",
+            f"disable {CAPS_SERVICE}",
+            f"stop {CAPS_SERVICE}",
+            f"remove /etc/systemd/system/{CAPS_SERVICE}",
+            f"remove {CAPS_PROGRAM}",
+            "reload systemd",
+        ]
 
 
 def test_a_cap_is_lowered_under_running_work_only_with_consent(host):

@@ -59,13 +59,26 @@ def test_a_plan_for_the_host_changes_nothing(host, init):
     assert ending.status == 0 and summaries(plan(host, policy)) == []
 
 
+def test_a_driver_that_the_site_set_up_is_only_checked(host, init):
+    _, policy = init(host)
+    driver = yaml.safe_load(policy)["driver"]
+    assert (driver["managed"], driver["version"]) == (False, DRIVER)
+    other = policy.replace(DRIVER, "570.86.15")
+    assert host.problems(other) == {"driver.version": "fail"}
+    assert "gpuready apply" not in host.audit(other)["driver.version"].fix
+    assert summaries(plan(host, other)) == []
+    handed_over = policy.replace("  managed: false\n", "")
+    assert host.problems(handed_over) == {"nodes.made-at-boot": "fail"}
+    assert "enable gpuready-devices.service" in summaries(plan(host, handed_over))
+
+
 def test_what_the_host_would_not_pass_is_a_comment_that_can_be_taken_up(host, init):
+    with_mig(host)
     ending, policy = init(host)
-    assert "driver" not in yaml.safe_load(policy)
-    assert "nodes.made-at-boot" in policy and "nodes.made-at-boot" in ending.out
-    adopted = re.sub(r"(?m)^# (?=driver:|  )", "", policy)
-    assert str(host.policy(adopted).driver.version) == DRIVER
-    assert host.problems(adopted) == {"nodes.made-at-boot": "fail"}
+    assert "mig" not in yaml.safe_load(policy)
+    assert "mig.restored-at-boot" in policy and "mig.restored-at-boot" in ending.out
+    adopted = re.sub(r"(?m)^# (?=mig:|  )", "", policy)
+    assert host.problems(adopted)["mig.restored-at-boot"] == "fail"
 
 
 def test_another_host_does_not_pass(host, init):
@@ -92,8 +105,8 @@ def test_a_host_that_is_not_good_is_told(host, init):
     assert host.problems(policy) == {"docker.config-parses": "fail"}
 
 
-@pytest.mark.parametrize("name, taken", [("gpu01", "driver"), ("h200", "gpus")])
-def test_the_recorded_hosts_pass(capsys, tmp_path, name, taken):
+@pytest.mark.parametrize("name", ["gpu01", "h200"])
+def test_the_recorded_hosts_pass(capsys, tmp_path, name):
     def problems(*more):
         ending = run_here(capsys, "check", "--snapshot", saved, "--format", "json", *more)
         found = ending.findings().items()
@@ -103,7 +116,7 @@ def test_the_recorded_hosts_pass(capsys, tmp_path, name, taken):
 
     saved, policy = FLEET / f"{name}.json", tmp_path / "policy.yaml"
     run_here(capsys, "init", tmp_path, "--from", saved)
-    assert taken in yaml.safe_load(policy.read_text())
+    assert "version" in yaml.safe_load(policy.read_text())["driver"]
     assert problems("--policy", policy) == problems() and "fail" not in problems().values()
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from gpuready.collector.topics.boot import DRACUT_FILE, SELINUX_BOOLEANS
 from gpuready.model.selinux import BOOLEANS
-from gpuready.operations import boot_files, files, grub, initramfs, selinux
+from gpuready.operations import boot_files, grub, initramfs, records, selinux
 from gpuready.operations.session import BOOT_ID
 from gpuready.wanted.driver import MODPROBE_FILE
 from tests.support import boot_hosts, driver_states, engines
@@ -17,7 +17,7 @@ REBUILD = f"rebuild the initramfs of {KERNEL}"
 NARROW, WIDE = BOOLEANS["gpus"], BOOLEANS["all"]
 GPUS = "selinux: {container_devices: gpus}"
 STORE = "/var/lib/selinux/targeted/active/booleans.local"
-UNDONE = f"{files.BACKUP_FOLDER}/run/files"
+UNDONE = f"{records.BACKUP_FOLDER}/run/files"
 
 
 def rebuild(host):

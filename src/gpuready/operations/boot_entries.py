@@ -38,7 +38,7 @@ def brought_in_line(session: Session) -> Iterator[Change]:
         for path in (entry.path, COMMAND_LINE, boot.GRUB_DEFAULTS)
         if path in site
     ]
-    arguments = kernel.arguments_for(host, policy, lines)
+    arguments = kernel.arguments_for(host, policy, lines, old.arguments)
     before: dict[str, str | None] = {file.path: file.text for file in found}
     if first := _first_command_line(session, site, arguments):
         old.edits[first.path], before[first.path] = Edit(), None

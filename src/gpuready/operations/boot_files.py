@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from gpuready.model import boot, driver
 from gpuready.model import selinux as selinux_state
-from gpuready.operations import boot_entries, files, grub, initramfs, selinux
+from gpuready.operations import boot_entries, grub, initramfs, records, selinux
 from gpuready.operations.session import BOOT_ID, Session
 from gpuready.operations.steps import Change
 from gpuready.parsers.modprobe import parse_directives
@@ -42,7 +42,7 @@ def regenerated(session: Session, paths: Collection[str]) -> Iterator[Change]:
 
 def _undone(session: Session, path: str) -> str | None:
     """The file as the rollback found it."""
-    backups = f"{files.BACKUP_FOLDER}/{session.run_id}/files"
+    backups = f"{records.backup_folder(session)}/files"
     return session.read(backups + path if session.executing else path)
 
 

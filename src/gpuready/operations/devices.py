@@ -16,9 +16,8 @@ from gpuready.model import cdi, cgroups, toolkit
 from gpuready.model.device_allow import rules_on_disk
 from gpuready.model.device_nodes import NoSuchDevice, gpu_nodes, listed
 from gpuready.model.exposure import unlinked_nodes
-from gpuready.model.gpus import smi_report
 from gpuready.model.system import cgroup_version, find_program, runs_systemd
-from gpuready.operations import files, units
+from gpuready.operations import files, own_services, units
 from gpuready.operations.guards import protect_containers
 from gpuready.operations.session import Session, Stop
 from gpuready.operations.steps import Change, step
@@ -30,6 +29,7 @@ from gpuready.wanted import devices as wanted
 from gpuready.wanted import injection
 from gpuready.wanted import toolkit as wanted_toolkit
 from gpuready.wanted.device_changes import taken_away
+from gpuready.wanted.driver import driver_answers
 
 SPEC_SERVICE, _WATCH, _ = CDI_UNITS
 _NO_SPEC = "no CDI spec offers the GPUs"
@@ -38,14 +38,18 @@ _NO_SPEC = "no CDI spec offers the GPUs"
 @step
 def cdi_spec(session: Session) -> Iterator[Change]:
     """Units write the spec before any engine starts, and again when the driver changes."""
-    for path, text in injection.cdi_files(session.snapshot, session.policy).items():
-        yield from units.unit_file(session, path, session.read(path), text)
+    yield from own_services.written(session, injection.cdi_files(session.snapshot, session.policy))
     yield from units.enabled(session, SPEC_SERVICE, when=_can_generate)
     yield from units.enabled(session, _WATCH)
     service = session.agenda.service(SPEC_SERVICE)
     service.restart_is_harmless, service.cured_by_restart = True, _lacks_spec
     if _lacks_spec(session.snapshot):
-        yield _spec_written(session, "write a CDI spec")
+        script = templates.render("scripts/first-cdi-spec.sh")
+        yield Change(
+            "write a CDI spec",
+            lambda: session.run(script, purpose="write a CDI spec"),
+            self_contained=True,
+        )
 
 
 @step
@@ -66,15 +70,8 @@ def links(session: Session) -> Iterator[Change]:
     texts = injection.link_files(session.snapshot, policy)
     if not texts:
         return
-    reader = files.Reader(LINKS_SERVICE)
-    for path, text in texts.items():
-        if path == LINKS_PROGRAM:
-            yield from files.replace(
-                session, path, session.read(path), text, validate='sh -n "$staged"', reader=reader
-            )
-        else:
-            yield from units.unit_file(session, path, session.read(path), text, reader)
-    yield from units.enabled(session, LINKS_SERVICE, when=_driver_answers)
+    yield from own_services.written(session, texts, read_by=LINKS_SERVICE)
+    yield from units.enabled(session, LINKS_SERVICE, when=driver_answers)
     service = session.agenda.service(LINKS_SERVICE)
     service.restart_is_harmless = True
     service.cured_by_restart = lambda host: _out_of_effect(host, policy)
@@ -103,24 +100,17 @@ def unit_rules(session: Session) -> Iterator[Change]:
         yield from files.replace(session, copy, session.read(copy), None)
 
 
-def _spec_written(session: Session, summary: str) -> Change:
-    script = templates.render("scripts/first-cdi-spec.sh")
-    return Change(
-        summary, lambda: session.run(script, purpose="write a CDI spec"), self_contained=True
-    )
-
-
 def _sections(session: Session, unit: str, rules: UnitRules, is_new: bool) -> DropIn | None:
     """Until the driver can say what the names mean, a new unit gets the most that is safe."""
     host = session.snapshot
     if rules.numa_local and (session.policy.cgroup.version or cgroup_version(host)) == 1:
         raise Stop(f"{unit}: numa_local needs cgroup v2; set cgroup.version: 2")
     try:
-        if _driver_answers(host):
+        if driver_answers(host):
             wanted.unit_rules(host, unit, rules)
         return wanted.drop_in(host, unit, rules)
     except Unknown as error:
-        if _driver_answers(host) or isinstance(error, wanted.Inexpressible):
+        if driver_answers(host) or isinstance(error, wanted.Inexpressible):
             raise Stop(f"{unit}: {error}") from None
         session.defer(f"the rules of {unit} wait for a working driver ({error}); apply again then")
     if not is_new:
@@ -146,7 +136,7 @@ def _links_first(session: Session) -> Iterator[Change]:
     """A reload that came before the links would deny a running unit all of its GPUs."""
     host = session.snapshot
     named = {f"{LINKS_FOLDER}/{gpu.name}" for gpu in gpu_nodes(host)}
-    if runs_systemd(host) and _driver_answers(host) and not named <= host.files.keys():
+    if runs_systemd(host) and driver_answers(host) and not named <= host.files.keys():
         protect_containers(session, "a change of device rules")
         yield Change(
             "link the GPUs' names to their nodes",
@@ -156,7 +146,7 @@ def _links_first(session: Session) -> Iterator[Change]:
 
 
 def _out_of_effect(host: Snapshot, policy: HostPolicy) -> list[str]:
-    if not _driver_answers(host):
+    if not driver_answers(host):
         return []
     lacks = []
     if injection.wants_char_links(host, policy) and (nodes := unlinked_nodes(host)):
@@ -174,15 +164,8 @@ def _out_of_effect(host: Snapshot, policy: HostPolicy) -> list[str]:
     return lacks
 
 
-def _driver_answers(host: Snapshot) -> bool:
-    try:
-        return bool(smi_report(host).gpus)
-    except Unknown:
-        return False
-
-
 def _can_generate(host: Snapshot) -> bool:
-    return _driver_answers(host) and find_program(host, "nvidia-ctk") is not None
+    return driver_answers(host) and find_program(host, "nvidia-ctk") is not None
 
 
 def _lacks_spec(host: Snapshot) -> list[str]:

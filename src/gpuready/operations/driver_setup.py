@@ -7,7 +7,7 @@ from gpuready.model import driver, fabric, nodes
 from gpuready.model.gpus import loaded_modules
 from gpuready.model.system import running_kernel
 from gpuready.model.units import command_line, unit_files
-from gpuready.operations import files, initramfs, units
+from gpuready.operations import initramfs, own_services, units
 from gpuready.operations.reboot import next_kernel
 from gpuready.operations.session import Session
 from gpuready.operations.steps import Change, step
@@ -16,7 +16,8 @@ from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
 from gpuready.templates import render
 from gpuready.wanted import driver as wanted
-from gpuready.wanted.units import drop_in_path
+from gpuready.wanted.driver_changes import why_reload
+from gpuready.wanted.units import drop_in_path, unit_path
 
 NODES_UNIT = "gpuready-devices.service"
 NODES_SCRIPT = "/usr/local/libexec/gpuready/make-device-nodes"
@@ -39,16 +40,14 @@ def loaded(session: Session) -> Iterator[Change]:
     service.restart_is_harmless = True
     service.cured_by_restart = lambda host: _missing(host, policy) if _can_load(host) else []
 
-    script = render("make-device-nodes.sh")
-    yield from files.replace(session, NODES_SCRIPT, session.read(NODES_SCRIPT), script)
-    path = f"{files.UNIT_FOLDER}/{NODES_UNIT}"
-    text = render(
+    unit_text = render(
         NODES_UNIT,
         script=NODES_SCRIPT,
         modules=[*policy.driver.modules, *_switch_modules(session.snapshot)],
         persistence=policy.driver.persistence,
     )
-    yield from units.unit_file(session, path, session.read(path), text)
+    texts = {NODES_SCRIPT: render("make-device-nodes.sh"), unit_path(NODES_UNIT): unit_text}
+    yield from own_services.written(session, texts)
     yield from units.enabled(session, NODES_UNIT, when=lambda host: _will_load(session, host))
 
 
@@ -125,11 +124,8 @@ def _why_reboot(host: Snapshot, policy: HostPolicy) -> list[str]:
     if running is None:
         has_module = driver.module_for(host, running_kernel(host))
         return [] if has_module else [f"{running_kernel(host)} has no nvidia module"]
-    if (running.version, running.flavour) != (following.version, following.flavour):
-        return [
-            f"driver {running.version} {running.flavour} is loaded,"
-            f" and {following.version} {following.flavour} is installed"
-        ]
+    if reason := why_reload(running, following):
+        return [reason]
     return [
         f"the loaded module has {name}={value}"
         for name, value in wanted.unmet_options(host, policy).items()

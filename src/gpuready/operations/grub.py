@@ -8,7 +8,7 @@ from gpuready.collector.redact import redact
 from gpuready.errors import Unknown
 from gpuready.model import boot
 from gpuready.model.system import find_program
-from gpuready.operations import files
+from gpuready.operations import files, records
 from gpuready.operations.session import Session, Stop
 from gpuready.operations.steps import Change
 from gpuready.parsers.proc import argument_name
@@ -23,8 +23,8 @@ OWED = "/var/lib/gpuready/grub-menu-owed"
 
 def brought_in_line(session: Session) -> Iterator[Change]:
     host, policy = session.snapshot, session.policy
-    arguments = wanted.arguments(host, policy)
     before, owed = session.read(wanted.GRUB_DROP_IN), session.read(OWED)
+    arguments = wanted.arguments(host, policy, earlier=arguments_of(before))
     after = drop_in_text(arguments) if arguments else None
     lacks = wanted.lacking_next_boot(host, policy)
     if before == after and owed is None and not lacks and not _menu_is_older(host):
@@ -72,9 +72,8 @@ def regenerate(session: Session, ours: Sequence[str], policy: HostPolicy | None)
     except (Stop, Unknown):
         session.run(discard, purpose=f"remove {staged}")
         raise
-    backup = f"{files.BACKUP_FOLDER}/{session.run_id}"
+    backup = records.backup_folder(session)
     session.run(
-        f"install -d -m 700 {files.BACKUP_FOLDER}\nmkdir -p {backup}\n"
         f"[ -e {backup}/grub.cfg ] || cp -a {name} {backup}/grub.cfg\n"
         f"chmod --reference={name} {new}\nsync {new}\nmv -f {new} {name}\nsync -f {name}\n"
         f"rm -f {OWED}",

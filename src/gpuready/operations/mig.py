@@ -16,7 +16,9 @@ from gpuready.operations.steps import Change, step
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
 from gpuready.templates import render
+from gpuready.text import some
 from gpuready.wanted import mig as wanted
+from gpuready.wanted.driver import driver_answers
 from gpuready.wanted.mig_changes import GpuChange, change_for
 
 LEFT_BY_ROLLBACK = (
@@ -52,10 +54,10 @@ def layouts(session: Session) -> Iterator[Change]:
     if not runs_systemd(host):
         return
     session.agenda.cured_by_reboot.append(lambda now: _reboot_reasons(session, now))
-    if not wanted.driver_answers(host):
+    if not driver_answers(host):
         # A driver that this run loads has no work and no devices on offer yet. A slow one may.
         if not host.exists(driver.LOADED_VERSION):
-            service.should_run = wanted.driver_answers
+            service.should_run = driver_answers
         return
 
     changes = _changes(host, session.policy)
@@ -71,7 +73,7 @@ def layouts(session: Session) -> Iterator[Change]:
     waiting = _waiting(host, session.policy)
     # Otherwise the unit would change a mode that nobody has agreed to.
     if len(gentle + allowed) == len(changes) and not waiting:
-        service.should_run = wanted.driver_answers
+        service.should_run = driver_answers
     if waiting and not _reboot_reasons(session, host):
         session.defer(f"{'; '.join(waiting)}. No reboot is made for it while an instance is in use")
     for spec in gpu_specs(host):
@@ -90,13 +92,12 @@ def _refuse_misfits(host: Snapshot, policy: HostPolicy) -> None:
         raise Stop(
             f"{wanted.RIVAL} also sets MIG at boot. Disable it, or take mig out of the policy"
         )
-    if wanted.driver_answers(host):
+    if driver_answers(host):
         reasons = list(wanted.misfits(host, policy))
     else:
         reasons = list(wanted.misfits_without_driver(host, policy.mig))
     if reasons:
-        more = f"; and {len(reasons) - 2} more" if len(reasons) > 2 else ""
-        raise Stop("; ".join(reasons[:2]) + more)
+        raise Stop(some(reasons, 2, "; "))
 
 
 def _changes(host: Snapshot, policy: HostPolicy) -> list[GpuChange]:
@@ -131,8 +132,7 @@ def _may_make(session: Session, change: GpuChange) -> bool:
 
 
 def _in_use(change: GpuChange) -> str:
-    more = f" and {len(change.users) - 3} more" if len(change.users) > 3 else ""
-    return f"it is in use by {', '.join(change.users[:3])}{more}"
+    return f"it is in use by {some(change.users)}"
 
 
 def _change(session: Session, group: list[GpuChange], disruptive: bool) -> Change:
@@ -205,7 +205,7 @@ def _waiting(host: Snapshot, policy: HostPolicy) -> list[str]:
 
 
 def _reboot_reasons(session: Session, host: Snapshot) -> list[str]:
-    waiting = _waiting(host, session.policy) if wanted.driver_answers(host) else []
+    waiting = _waiting(host, session.policy) if driver_answers(host) else []
     # Without this flag, running work holds back every reboot anyway.
     if waiting and session.consent.allow_gpu_loss:
         return [] if any(users_of_instances(host, g) for g in mig.gpus(host).values()) else waiting

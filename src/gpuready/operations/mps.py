@@ -8,6 +8,7 @@ from gpuready.model.holders import holders, require_whole_view
 from gpuready.model.mps import foreign_daemons, own_daemons
 from gpuready.model.system import find_program, runs_systemd
 from gpuready.operations import own_services, units
+from gpuready.operations.services import RESTART_ADVICE
 from gpuready.operations.session import Session, Stop
 from gpuready.operations.steps import Change, step
 from gpuready.policy.mps import MpsPolicy
@@ -55,10 +56,7 @@ def no_daemon(session: Session) -> Iterator[Change]:
     if session.may_disrupt(work):
         yield from own_services.removed(session, MPS_SERVICE, wanted.leftovers(host), work)
     else:
-        session.defer(
-            f"{MPS_SERVICE} is to be removed, but {work}."
-            " Drain the host, or pass --restart (host data: gpuready_restart)"
-        )
+        session.defer(f"{MPS_SERVICE} is to be removed, but {work}. {RESTART_ADVICE}")
 
 
 def _can_serve(host: Snapshot, mps: MpsPolicy) -> bool:

@@ -13,7 +13,7 @@ from gpuready.operations.steps import Change
 from gpuready.operations.transaction import Catalogue, SourceFile, Sources, Transaction
 from gpuready.snapshot import Snapshot
 from gpuready.wanted.driver import gpus_to_drive
-from gpuready.wanted.driver_changes import why_finish
+from gpuready.wanted.driver_changes import why_finish, why_reload
 
 SOURCE_FOLDERS = ("/etc/apt/", "/etc/yum.repos.d/", "/etc/pki/rpm-gpg/")
 
@@ -141,12 +141,8 @@ def _why_reboot(host: Snapshot) -> list[str]:
         return []
     if loaded is None:
         return [f"driver {installed.version} is not loaded"] if gpus_to_drive(host) else []
-    if (loaded.version, loaded.flavour) == (installed.version, installed.flavour):
-        return []
-    return [
-        f"driver {loaded.version} {loaded.flavour} is loaded,"
-        f" and {installed.version} {installed.flavour} is installed"
-    ]
+    reason = why_reload(loaded, installed)
+    return [reason] if reason else []
 
 
 def _only_in_memory(host: Snapshot) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from gpuready.model import selinux
 from gpuready.operations import files
+from gpuready.operations.services import RESTART_ADVICE
 from gpuready.operations.session import Session, Stop
 from gpuready.operations.steps import Change, step
 
@@ -46,7 +47,7 @@ def devices_allowed(session: Session, devices: str) -> Iterator[Change]:
 def may_turn_off(session: Session, boolean: str) -> bool:
     work = "running containers would lose devices by it"
     if not session.may_disrupt(work):
-        session.defer(f"{boolean} is to be turned off, but {work}. Pass --restart")
+        session.defer(f"{boolean} is to be turned off, but {work}. {RESTART_ADVICE}")
     return session.may_disrupt(work)
 
 

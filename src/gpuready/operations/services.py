@@ -32,7 +32,7 @@ _LAST = (
     "kubelet.service",
     "slurmd.service",
 )
-_ADVICE = "Drain the host, or pass --restart (host data: gpuready_restart)"
+RESTART_ADVICE = "Drain the host, or pass --restart (host data: gpuready_restart)"
 
 
 def brought_up_to_date(session: Session, *, will_reboot: bool) -> Iterator[Change]:
@@ -65,7 +65,7 @@ def _up_to_date(session: Session, unit: str, will_reboot: bool) -> Iterator[Chan
         if session.may_disrupt(work) or will_reboot:
             yield _change(session, unit, "start", [], work)
         else:
-            session.defer(f"{unit} is not started, because {work}. {_ADVICE}")
+            session.defer(f"{unit} is not started, because {work}. {RESTART_ADVICE}")
         return
 
     restart_for = _reasons(session, unit, "restart", service.restart_for, service.cured_by_restart)
@@ -75,7 +75,9 @@ def _up_to_date(session: Session, unit: str, will_reboot: bool) -> Iterator[Chan
         if session.may_disrupt(work) or will_reboot:
             yield _change(session, unit, "restart", restart_for, work)
             return
-        session.defer(f"{unit} needs a restart ({'; '.join(restart_for)}), but {work}. {_ADVICE}")
+        session.defer(
+            f"{unit} needs a restart ({'; '.join(restart_for)}), but {work}. {RESTART_ADVICE}"
+        )
     if reload_for := _reasons(session, unit, "reload", service.reload_for, service.cured_by_reload):
         yield _change(session, unit, "reload", reload_for)
 

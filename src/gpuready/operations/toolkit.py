@@ -122,7 +122,7 @@ def _put_back(session: Session) -> None:
 @step
 def configured(session: Session) -> Iterator[Change]:
     """config.toml has the policy's values. It is read at each container's start."""
-    if keys := wanted.config_keys(session.snapshot, session.policy):
+    if keys := wanted.config_keys(session.policy):
         before = session.read(toolkit.CONFIG_PATH)
         after = wanted.edit(before, keys)
         version = toolkit.toolkit_version(session.snapshot)

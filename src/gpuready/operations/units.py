@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from gpuready.model.pending import DAEMON_RELOAD, PENDING_FOLDER
 from gpuready.model.units import unit_files
-from gpuready.operations import files
+from gpuready.operations import files, records
 from gpuready.operations.guards import protect_containers
 from gpuready.operations.session import Session, Stop
 from gpuready.operations.steps import Change, step
@@ -98,7 +98,7 @@ def _switched(session: Session, unit: str, command: str, verb: str) -> Change:
     def switch() -> None:
         # For a unit with an init script too, systemctl would call update-rc.d, which reloads.
         script = (
-            f"echo {name} >>{files.BACKUP_FOLDER}/{session.run_id}/{verb}d\n"
+            f"echo {name} >>{records.backup_folder(session)}/{verb}d\n"
             f"mkdir -p {PENDING_FOLDER}; touch {_RELOAD_NOTE}\n"
             f"SYSTEMCTL_SKIP_SYSV=1 systemctl --no-reload {command} {name}"
         )

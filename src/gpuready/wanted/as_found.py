@@ -69,12 +69,15 @@ def _gpus(host: Snapshot) -> Iterator[Part]:
 
 
 def _driver(host: Snapshot) -> Iterator[Part]:
-    version = driver.installed_version(host)
-    if version is None or not driver.owns_its_modules(host):
+    version = driver.installed_version(host) or driver.loaded_version(host)
+    if version is None:
         return
     start: dict[str, Any] = {"version": str(version)}
     if module := driver.loaded_driver(host):
         start["flavour"] = module.flavour
+    if not driver.owns_its_modules(host):
+        yield Part("driver", None, [{"managed": False} | start])
+        return
     with suppress(Unknown):
         if any(gpu.text("persistence_mode") == "Disabled" for gpu in smi_report(host).gpus):
             start["persistence"] = False

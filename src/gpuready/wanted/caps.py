@@ -31,8 +31,9 @@ from gpuready.templates import render
 from gpuready.versions import Version, VersionRange
 from gpuready.wanted import mig
 from gpuready.wanted.budgets import gpus_named, in_units
+from gpuready.wanted.units import unit_path
 
-UNIT_PATH = f"/etc/systemd/system/{CAPS_SERVICE}"
+UNIT_PATH = unit_path(CAPS_SERVICE)
 OPTIONS = (
     "The options: (1) MIG, with an instance no larger than the budget in mig.layout, which a slice"
     " is given in devices.slices; (2) the driver's limits, with MIG off, driver.version:"

@@ -11,13 +11,13 @@ from gpuready.model import containerd
 from gpuready.model.containerd import RUNC_SHIM
 from gpuready.model.handlers import Handler, Handlers
 from gpuready.model.system import cgroup_version, find_program
-from gpuready.model.toolkit import PACKAGED_RUNTIME, runtime_path
 from gpuready.parsers.containerd import Config, newest_config_version
 from gpuready.parsers.toml_edit import with_value
 from gpuready.parsers.toml_settings import Setting
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
 from gpuready.wanted.cluster import kubelet_cgroup_driver
+from gpuready.wanted.toolkit import runtime_program
 
 Key = tuple[str, ...]
 
@@ -95,7 +95,7 @@ def wanted_handlers(host: Snapshot, policy: HostPolicy, config: Config) -> Handl
     nvidia = wanted["nvidia"]
     # The GPU Operator's runtime is missing until its pod has started.
     if not (nvidia.is_operators or (nvidia.is_nvidia and find_program(host, nvidia.binary))):
-        binary = runtime_path(host) or PACKAGED_RUNTIME
+        binary = runtime_program(host)
         wanted["nvidia"] = replace(nvidia, type=RUNC_SHIM, binary=binary, cgroup_driver=driver)
     return Handlers(
         policy.engines.default_runtime or found.default_name,

@@ -13,6 +13,7 @@ from gpuready.parsers.toml_settings import Setting
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
 from gpuready.wanted.cluster import kubelet_cgroup_driver
+from gpuready.wanted.toolkit import runtime_program
 
 DROP_IN = "zz-gpuready.conf"
 RUNTIMES_KEY = "nvidia-container-runtime.runtimes"
@@ -112,7 +113,7 @@ def _new_handler(host: Snapshot, config: Setting) -> dict[str, Any]:
     names = [name for name in (default, *_PLAIN) if name in _PLAIN]
     model = next(filter(None, (config.get("runtimes", name) for name in names)), None)
     copied = {k: v for k, v in (model.plain if model else {}).items() if k not in _NOT_COPIED}
-    return copied | {"runtime_path": _program(host), "runtime_type": "oci"}
+    return copied | {"runtime_path": runtime_program(host), "runtime_type": "oci"}
 
 
 def _repairs(host: Snapshot, config: Setting, table: Setting) -> dict[str, Any]:
@@ -120,13 +121,9 @@ def _repairs(host: Snapshot, config: Setting, table: Setting) -> dict[str, Any]:
     wanted: dict[str, Any] = {} if handler.type == "oci" else {"runtime_type": "oci"}
     # The GPU Operator's runtime is missing until its pod has started.
     if not (handler.is_operators or (handler.is_nvidia and find_program(host, handler.binary))):
-        wanted["runtime_path"] = _program(host)
+        wanted["runtime_path"] = runtime_program(host)
     if table.plain.get("inherit_default_runtime"):
         wanted["inherit_default_runtime"] = False
     if monitor := crio.monitor_needed(host, config, "nvidia"):
         wanted["monitor_path"] = monitor
     return {key: value for key, value in wanted.items() if table.plain.get(key) != value}
-
-
-def _program(host: Snapshot) -> str:
-    return toolkit.runtime_path(host) or toolkit.PACKAGED_RUNTIME

@@ -15,6 +15,7 @@ from gpuready.parsers.dockerd import flag_settings, option_name, parse_daemon_js
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
 from gpuready.wanted import injection
+from gpuready.wanted.toolkit import runtime_program
 
 Key = tuple[str, ...]
 
@@ -175,7 +176,7 @@ def _comparisons(
 
 
 def _nvidia_runtime(host: Snapshot) -> dict[str, Any]:
-    installed = toolkit.runtime_path(host) or toolkit.PACKAGED_RUNTIME
+    installed = runtime_program(host)
     current = docker.runtimes(docker.effective_settings(host)).get("nvidia")
     if current is None or current.is_plain:
         return {"path": installed}

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpuready import vendor
-from gpuready.errors import NeedsLiveHost
+from gpuready.errors import NeedsLiveHost, Unknown
 from gpuready.model import boot, modprobe
 from gpuready.model.driver import module_files
-from gpuready.model.gpus import PciDevice, pci_gpus
+from gpuready.model.gpus import PciDevice, pci_gpus, smi_report
 from gpuready.parsers.modprobe import module_name, parse_module_list, parse_number
 from gpuready.parsers.proc import parse_fields
 from gpuready.policy.host import HostPolicy
@@ -32,6 +32,13 @@ def gpus_to_drive(host: Snapshot) -> list[PciDevice]:
         return [gpu for gpu in pci_gpus(host) if not gpu.is_passed_through]
     except NeedsLiveHost:
         return []
+
+
+def driver_answers(host: Snapshot) -> bool:
+    try:
+        return bool(smi_report(host).gpus)
+    except Unknown:
+        return False
 
 
 def flavours(host: Snapshot, policy: HostPolicy) -> tuple[str, ...]:

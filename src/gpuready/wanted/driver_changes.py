@@ -49,6 +49,15 @@ def why_mend(host: Snapshot) -> str | None:
     return why_finish(host) or (f"{', '.join(behind)} is at another version" if behind else None)
 
 
+def why_reload(loaded: driver.Driver, installed: driver.Driver) -> str | None:
+    if (loaded.version, loaded.flavour) == (installed.version, installed.flavour):
+        return None
+    return (
+        f"driver {loaded.version} {loaded.flavour} is loaded,"
+        f" and {installed.version} {installed.flavour} is installed"
+    )
+
+
 def missing_parts(host: Snapshot, policy: HostPolicy) -> list[str]:
     """What can be added to the installed driver without touching it."""
     persistence = policy.driver and policy.driver.persistence

@@ -11,6 +11,7 @@ from gpuready.model.system import os_release
 from gpuready.model.units import environment
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
+from gpuready.wanted.toolkit import runtime_program
 
 
 def refusals(host: Snapshot, policy: HostPolicy) -> Iterator[str]:
@@ -98,7 +99,7 @@ def _rancher(host: Snapshot, name: str, unit: str) -> Iterator[str]:
         yield f"{name} here runs its pods in {TITLES[str(runtime)]}; name that engine instead"
     elif rancher.is_active(host, unit) and rancher.live_handlers(host, name) is None:
         yield f"{unit} is running, but its containerd does not answer; see journalctl -u {unit}"
-    program = toolkit.runtime_path(host) or toolkit.PACKAGED_RUNTIME
+    program = runtime_program(host)
     search_path = environment(host, unit).get("PATH")
     folders = [posixpath.normpath(each) for each in (search_path or "").split(":")]
     # They add the GPU Operator's folder themselves.

@@ -16,6 +16,7 @@ from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
 from gpuready.versions import VersionRange
 from gpuready.wanted.devices import DROP_IN
+from gpuready.wanted.units import unit_path
 
 _CDI_IS_OPT_IN = VersionRange(">=25,<28.2")
 
@@ -80,7 +81,3 @@ def boot_units(host: Snapshot, policy: HostPolicy) -> list[str]:
     """Those to be enabled and active."""
     files = boot_files(host, policy)
     return [unit for unit in (LINKS_SERVICE, *CDI_UNITS[:2]) if unit_path(unit) in files]
-
-
-def unit_path(unit: str) -> str:
-    return f"/etc/systemd/system/{unit}"

@@ -21,16 +21,23 @@ _REPEATABLE = {
 }
 
 
-def arguments(host: Snapshot, policy: HostPolicy) -> tuple[str, ...]:
+def arguments(host: Snapshot, policy: HostPolicy, earlier: Sequence[str] = ()) -> tuple[str, ...]:
     """For GRUB's drop-in."""
-    return arguments_for(host, policy, [_site_arguments(host)] if policy.cgroup.version else [])
+    site_lines = [_site_arguments(host)] if policy.cgroup.version else []
+    return arguments_for(host, policy, site_lines, earlier)
 
 
 def arguments_for(
-    host: Snapshot, policy: HostPolicy, site_lines: Sequence[Sequence[str]]
+    host: Snapshot, policy: HostPolicy, site_lines: Sequence[Sequence[str]], earlier: Sequence[str]
 ) -> tuple[str, ...]:
-    """The policy's own, and those that it takes for each line to boot its cgroup version."""
+    """The policy's own, and those that it takes for each line to boot its cgroup version.
+
+    A policy that names only a cgroup version keeps the other arguments of an `earlier` one.
+    """
     own, version = policy.kernel.arguments, policy.cgroup.version
+    if "arguments" not in policy.kernel.model_fields_set:
+        of_cgroups = set(map(argument_name, (boot.UNIFIED, boot.FORCE_LEGACY)))
+        own = tuple(each for each in earlier if argument_name(each) not in of_cgroups)
     booted = (boot.cgroup_version_with(host, (*line, *own)) for line in site_lines)
     if version is None or all(each == version for each in booted):
         return own

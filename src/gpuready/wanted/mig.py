@@ -1,21 +1,20 @@
 """The MIG layout that each GPU should have, and what restores it at boot."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from gpuready import templates
 from gpuready.collector.topics.mig import MIG_PROGRAM, MIG_SERVICE
-from gpuready.errors import Unknown
 from gpuready.model import mig
-from gpuready.model.gpus import smi_report
 from gpuready.model.mig_fit import misfit
-from gpuready.model.units import unit_files
 from gpuready.policy.host import HostPolicy
 from gpuready.policy.mig import OFF, Layout, MigPolicy
 from gpuready.snapshot import Snapshot
 from gpuready.wanted.driver import gpus_to_drive
+from gpuready.wanted.units import can_precede, unit_path
 
-UNIT_PATH = f"/etc/systemd/system/{MIG_SERVICE}"
+UNIT_PATH = unit_path(MIG_SERVICE)
 RIVAL = "nvidia-mig-manager.service"
 # They keep every GPU open, and a GPU with a client does not change its mode.
 MONITORS = ("dcgm-exporter.service", "nvsm.service", "nvidia-dcgm.service", "dcgm.service")
@@ -99,13 +98,6 @@ def misfits_without_driver(host: Snapshot, policy: MigPolicy) -> Iterator[str]:
             )
 
 
-def driver_answers(host: Snapshot) -> bool:
-    try:
-        return bool(smi_report(host).gpus)
-    except Unknown:
-        return False
-
-
 def has_rival(host: Snapshot) -> bool:
     return bool(host.glob(f"/etc/systemd/system/*.wants/{RIVAL}"))
 
@@ -123,11 +115,7 @@ def boot_files(host: Snapshot, policy: MigPolicy) -> dict[str, str]:
     if policy.layout is not None:
         rules.append((["has:mig"], policy.layout))
     spelled = [(" ".join(words), "off" if each == OFF else " ".join(each)) for words, each in rules]
-    # Waiting for one of these would be a cycle, which systemd breaks by not starting a unit.
-    too_late = {"multi-user.target", "graphical.target", *(u for row in _BEFORE for u in row)}
-    after = [
-        u for u in _AFTER if too_late.isdisjoint(unit_files(host, u).effective("Unit", "After"))
-    ]
+    after = can_precede(host, _AFTER, itertools.chain(*_BEFORE))
     return {
         MIG_PROGRAM: templates.render("restore-mig.sh", rules=spelled),
         UNIT_PATH: templates.render(MIG_SERVICE, program=MIG_PROGRAM, after=after, before=_BEFORE),

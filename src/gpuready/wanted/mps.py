@@ -12,8 +12,9 @@ from gpuready.snapshot import Snapshot
 from gpuready.templates import render
 from gpuready.wanted.budgets import gpus_named
 from gpuready.wanted.caps import for_nvidia_smi, planned_instances
+from gpuready.wanted.units import unit_path
 
-UNIT_PATH = f"/etc/systemd/system/{MPS_SERVICE}"
+UNIT_PATH = unit_path(MPS_SERVICE)
 NOT_INSTALLED = (
     f"{CONTROL} is not installed. It comes with the driver: in Debian's archive as"
     " nvidia-cuda-mps, and in Ubuntu's as nvidia-compute-utils-BRANCH"

@@ -7,18 +7,16 @@ has a template that leaves it out.
 import posixpath
 import re
 from collections.abc import Callable
-from typing import Any
-
-import tomlkit
 
 from gpuready import templates
 from gpuready.collector.topics.cri import BUNDLED_CONFIGS, WRITTEN_DEFAULT
 from gpuready.errors import Malformed
-from gpuready.model import containerd, pod_runtimes, rancher, toolkit
+from gpuready.model import containerd, pod_runtimes, rancher
 from gpuready.parsers.toml_edit import with_value
 from gpuready.parsers.toml_settings import Setting, parse_toml
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
+from gpuready.wanted.toolkit import runtime_program
 
 _GIVES_HANDLER = re.compile(
     r"""(?m)template\s+"base"|\.ExtraRuntimes|^[^#\n]*runtimes\s*\.\s*["']?nvidia["']?\s*[].=]"""
@@ -84,17 +82,14 @@ def _gives_handler(host: Snapshot, name: str, template: str) -> bool:
 
 def _with_handler(host: Snapshot, name: str, path: str, text: str) -> str:
     runc = _generated_runc(host, name, path)
-    binary = toolkit.runtime_path(host) or toolkit.PACKAGED_RUNTIME
+    binary = runtime_program(host)
     table = runc.merged(Setting.of({"options": {"BinaryName": binary}}, "", ())).plain
     key = (*runc.key[:-1], "nvidia")
     if "{{" not in text:
         return with_value(text, path, key, table)
     # A Go template cannot be parsed here, but a new table can follow whatever it prints. The
     # comment keeps a closing `-}}` from joining the table to the line before it.
-    nested: dict[str, Any] = table
-    for part in reversed(key):
-        nested = {part: nested}
-    added = f"\n# Added by gpuready.\n{tomlkit.dumps(nested)}"
+    added = "\n# Added by gpuready.\n" + with_value("", path, key, table)
     return text + added.replace("\n", "\r\n" if "\r\n" in text else "\n")
 
 

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import tomlkit
-
 from gpuready import templates
 from gpuready.errors import Malformed
-from gpuready.model.toolkit import CONFIG_PATH
+from gpuready.model.toolkit import CONFIG_PATH, PACKAGED_RUNTIME, runtime_path
 from gpuready.parsers.dotted_toml import parse_dotted_toml
 from gpuready.parsers.toml_edit import with_value
 from gpuready.policy.host import HostPolicy
@@ -14,7 +12,12 @@ from gpuready.snapshot import Snapshot
 from gpuready.wanted import injection
 
 
-def config_keys(host: Snapshot, policy: HostPolicy) -> dict[str, Any]:
+def runtime_program(host: Snapshot) -> str:
+    """Where the nvidia runtime is, or will be once its package is installed."""
+    return runtime_path(host) or PACKAGED_RUNTIME
+
+
+def config_keys(policy: HostPolicy) -> dict[str, Any]:
     """Values by dotted key. Other keys are left as found."""
     if policy.toolkit is None:
         return {}
@@ -42,6 +45,8 @@ def edit(text: str | None, keys: dict[str, Any]) -> str:
 
 
 def _rendered(keys: dict[str, Any]) -> str:
+    import tomlkit  # Slow to import, and no audit needs it.
+
     tables: dict[str, dict[str, str]] = {}
     for key, value in keys.items():
         table, _, name = key.rpartition(".")
