@@ -4,12 +4,14 @@ import base64
 import json
 import re
 import zlib
-from typing import Any
+from contextlib import suppress
+
+from pydantic import ValidationError
 
 from gpuready.collector.main import BEGIN, END, FAILED, MORE
 from gpuready.collector.redact import redact
 from gpuready.errors import Unknown
-from gpuready.snapshot import MAX_SNAPSHOT_BYTES
+from gpuready.snapshot import MAX_SNAPSHOT_BYTES, Snapshot
 
 _PIECE = re.compile(rf"(?:{BEGIN}|{MORE})([A-Za-z0-9+/=]*)")
 
@@ -18,8 +20,8 @@ def is_answer(said: str) -> bool:
     return any(mark in said for mark in (BEGIN, MORE, END, FAILED))
 
 
-def unpack(said: str) -> dict[str, Any]:
-    """The snapshot's fields. Raises Unknown, with the reason, unless there is one, and whole."""
+def snapshot_in(said: str) -> Snapshot:
+    """Raises Unknown, with the reason, unless there is one, and whole."""
     if (count := said.count(BEGIN) + said.count(FAILED)) > 1:
         raise Unknown(f"the output is that of {count} runs of the collector; keep one to a file")
     if FAILED in said:
@@ -29,15 +31,24 @@ def unpack(said: str) -> dict[str, Any]:
     if BEGIN not in said or END not in said:
         raise Unknown("the collector's output was cut off")
     inflater = zlib.decompressobj()
-    try:
+    with suppress(ValueError, zlib.error):
         packed = base64.b64decode("".join(_PIECE.findall(said)))
-        document = json.loads(inflater.decompress(packed, MAX_SNAPSHOT_BYTES))
-    except (ValueError, RecursionError, zlib.error):
-        document = None
+        document = inflater.decompress(packed, MAX_SNAPSHOT_BYTES)
     # Only at the end has the checksum been compared.
-    if not (inflater.eof and isinstance(document, dict)):
+    if not inflater.eof:
         raise Unknown("the collector's output is damaged or past the size limit")
-    return document
+    try:
+        return parse_snapshot(document)
+    except (ValueError, RecursionError):
+        raise Unknown("the collector's output is not a format 1 snapshot") from None
+
+
+def parse_snapshot(document: bytes) -> Snapshot:
+    """Raises ValidationError for other JSON, and ValueError or RecursionError for the rest."""
+    with suppress(ValidationError):
+        return Snapshot.model_validate_json(document)
+    # Slower, but it takes UTF-16, and the lone surrogates that stand for bytes which are not UTF-8.
+    return Snapshot.model_validate(json.loads(document))
 
 
 def last_words(output: str, lines: int = 8) -> str:

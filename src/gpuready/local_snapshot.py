@@ -5,7 +5,7 @@ import subprocess
 import sys
 from typing import Any
 
-from gpuready.framing import unpack
+from gpuready.framing import snapshot_in
 from gpuready.snapshot import Snapshot
 
 _CHILD = "import json, sys; from gpuready.collector.main import main; main(json.loads(sys.argv[1]))"
@@ -19,4 +19,4 @@ def snapshot_here(request: dict[str, Any]) -> Snapshot:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     )
-    return Snapshot.model_validate(unpack(ended.stdout.decode(errors="replace")))
+    return snapshot_in(ended.stdout.decode(errors="replace"))

@@ -6,13 +6,12 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote, unquote
 
 from pydantic import ValidationError
 
 from gpuready.errors import InputError, Unknown
-from gpuready.framing import is_answer, last_words, unpack
+from gpuready.framing import is_answer, last_words, parse_snapshot, snapshot_in
 from gpuready.snapshot import MAX_SNAPSHOT_BYTES, Snapshot
 
 # Any other ending is part of a host's name, as in the files of `clush --outdir`.
@@ -81,35 +80,35 @@ def _host_of(path: Path) -> str:
 
 
 def _load(path: Path) -> Snapshot:
-    document = _document(path)
-    if isinstance(document, dict) and not document.get("name"):
-        document["name"] = _host_of(path)
+    """Raises Unknown if the collector gave no snapshot, and InputError if this is not its file."""
+    raw = _read(path)
     try:
-        return Snapshot.model_validate(document)
+        snapshot = parse_snapshot(raw)
+        name = snapshot.name
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
         raise InputError(f"{path}: not a format 1 snapshot: {where}: {first['msg']}") from None
+    except (ValueError, RecursionError) as error:
+        if not is_answer(said := _text(raw)):
+            why = error if said.startswith("{") else last_words(said[-_HEAD_BYTES:])
+            raise InputError(f"{path}: holds no snapshot: {why}") from None
+        snapshot = snapshot_in(said)
+        # The engine's name for a host is the one that it has while it is dead, too.
+        is_engines = path.suffix.lower() not in _SUFFIXES and path.is_file()
+        name = "" if is_engines else snapshot.name
+    return snapshot if name else snapshot.model_copy(update={"name": _host_of(path)})
 
 
-def _document(path: Path) -> Any:
+def _read(path: Path) -> bytes:
     try:
         if path.stat().st_size > MAX_SNAPSHOT_BYTES:
             raise InputError(f"{path}: larger than {MAX_SNAPSHOT_BYTES >> 20} MiB")
-        said = _text(path.read_bytes())
+        return path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         raise Unknown(f"nothing was gathered: no file is named {path.name}") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    try:
-        return json.loads(said)
-    except (ValueError, RecursionError) as error:
-        if not is_answer(said):
-            why = error if said.startswith("{") else last_words(said[-_HEAD_BYTES:])
-            raise InputError(f"{path}: holds no snapshot: {why}") from None
-    # An engine names a dead host's file as it does the others, and knows no host's own name.
-    is_named = path.suffix.lower() not in _SUFFIXES and path.is_file()
-    return unpack(said) | ({"name": _host_of(path)} if is_named else {})
 
 
 def _text(raw: bytes) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuready.framing import unpack
+from gpuready.framing import snapshot_in
 from tests.support.command_line import REPOSITORY, run_here, run_program
 from tests.support.job_kubelet import job_kubelet
 from tests.support.kubernetes import KUBECTL
@@ -158,6 +158,6 @@ def test_kubernetes(kubernetes, capsys, tmp_path):
     assert ending.status == 0, ending.err
     hosts = judged(capsys)
     assert hosts["gpu1"] == "site.sees pass: live-node"
-    assert unpack(Path("today/gpu1").read_text())["files"]["/etc/os-release"]["text"]
+    assert snapshot_in(Path("today/gpu1").read_text()).text("/etc/os-release")
     assert hosts["gpu2"].startswith("host.reachable unknown")
     assert jobs() == []

@@ -5,10 +5,7 @@ It is a command rather than a pyinfra fact because a fact that fails cannot say 
 
 from typing import TYPE_CHECKING, Any
 
-from pydantic import ValidationError
-
-from gpuready.errors import Unknown
-from gpuready.framing import unpack
+from gpuready.framing import snapshot_in
 from gpuready.remote.bundle import collector_script, most_seconds
 from gpuready.remote.shell import send
 from gpuready.snapshot import Snapshot
@@ -28,10 +25,3 @@ def take_snapshot(host: "Host", request: dict[str, Any]) -> Snapshot:
 def ask_collector(host: "Host", request: dict[str, Any]) -> str:
     """All that the host printed."""
     return send(host, collector_script(request), most_seconds(request) + _SECONDS_FOR_TRANSFER)
-
-
-def snapshot_in(said: str) -> Snapshot:
-    try:
-        return Snapshot.model_validate(unpack(said))
-    except ValidationError:
-        raise Unknown("the collector's output is not a snapshot") from None
