@@ -104,7 +104,7 @@ def _missing(host: Snapshot, policy: HostPolicy) -> list[str]:
     absent = [module for module in modules if module_name(module) not in loaded_modules(host)]
     if absent:
         return [f"{module} is not loaded" for module in absent]
-    needed = (*nodes.gpu_nodes(host).values(), nodes.CONTROL, nodes.UVM, f"{nodes.UVM}-tools")
+    needed = (*nodes.gpu_paths(host).values(), nodes.CONTROL, nodes.UVM, f"{nodes.UVM}-tools")
     return [f"{path} is missing or wrong" for path in needed if not _is_right(host, path)]
 
 
