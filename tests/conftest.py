@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import healthy_devices, healthy_driver, healthy_engines, healthy_health
+from tests.support.healthy import healthy_host
 from tests.support.host import FakeHost
 from tests.support.kubernetes import Cluster
 
@@ -27,16 +27,8 @@ def empty_host(tmp_path):
 
 @pytest.fixture
 def host(tmp_path):
-    """A healthy Debian 13 host with two H100s, Docker and containerd, for a test to break."""
-    host = FakeHost(tmp_path)
-    healthy_driver.add_system(host)
-    healthy_driver.add_driver(host)
-    healthy_engines.add_toolkit(host)
-    healthy_engines.add_containerd(host)
-    healthy_engines.add_docker(host)
-    healthy_devices.add_cgroups(host)
-    healthy_health.add_health(host)
-    return host
+    """For a test to break."""
+    return healthy_host(tmp_path)
 
 
 @pytest.fixture(scope="session")
