@@ -4,8 +4,9 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
+from pyinfra.api import Config, Inventory, State
 
-from gpuready.operations import files, grub
+from gpuready.operations import files, grub, reading
 from gpuready.operations.session import Stop
 
 READER = files.Reader("example.service")
@@ -32,6 +33,25 @@ def file(tmp_path):
     path.write_text("old")
     path.chmod(0o640)
     return path
+
+
+def test_files_are_read_exactly_and_each_fault_is_its_own(file, tmp_path, monkeypatch):
+    def shell(_, **options):
+        done = subprocess.run(["sh"], input=options["_stdin"], capture_output=True, text=True)
+        return True, SimpleNamespace(output=done.stdout)
+
+    state = State(Inventory((["gpu01"], {})), Config())
+    host = state.inventory.get_host("gpu01")
+    host.run_shell_command = shell
+    monkeypatch.setattr(reading, "MAX_FILE_BYTES", 12)
+    contents = {"empty": b"", "odd": b"\xff\0 44\r\n\n", "large": b"x" * 13}
+    for name, content in contents.items():
+        (tmp_path / name).write_bytes(content)
+    paths = [file, *(tmp_path / name for name in ("absent", *contents)), tmp_path]
+    *texts, large, folder = reading.read_files(host, list(map(str, paths))).values()
+    assert texts == ["old", None, "", "\udcff\0 44\r\n\n"]
+    assert (type(large), type(folder)) == (Stop, Stop)
+    assert "larger than the limit" in str(large) and "not a regular file" in str(folder)
 
 
 def test_a_file_keeps_its_mode_and_its_link_and_is_backed_up(session, file, tmp_path):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gpuready.reports.history import render_history, render_history_json
-from gpuready.runs.history import History, runs_to_undo
+from gpuready.runs.history import History, policy_digest, runs_to_undo
 from tests.support.rolling import Bench
 
 KEPT, MADE, REMOVED = "/etc/it's kept", "/etc/made", "/etc/removed"
@@ -83,6 +83,26 @@ def test_a_missing_backup_stops_a_rollback_before_any_change(bench):
     next(bench.state("backups").rglob("removed")).unlink()
     assert "backup" in bench.roll_back().summaries("stopped")[0]
     assert bench.fake.read(KEPT) == "new"
+
+
+def test_a_unit_that_the_change_disabled_is_enabled_again(bench):
+    bench.apply()
+    record = bench.history.latest
+    bench.state(f"backups/{record.id}/disabled").write_text("gpuready-mps.service\n")
+    planned = bench.runner(record.runs).plan(bench.target)
+    assert "enable gpuready-mps.service" in planned.summaries("change")
+
+
+def test_a_policys_digest_is_of_what_it_asks(empty_host):
+    first, same, other = (
+        policy_digest(empty_host.policy(text))
+        for text in (
+            "driver: {options: {NVreg_A: 1, NVreg_B: 2}}",
+            "driver: {options: {NVreg_B: 2, NVreg_A: 1}, persistence: true}",
+            "driver: {options: {NVreg_A: 1, NVreg_B: 2}, persistence: false}",
+        )
+    )
+    assert first == same != other
 
 
 def test_a_rollback_is_of_the_fleets_newest_run_alone(bench):

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from datetime import date
+from unittest import mock
 
 import gevent
 import pytest
@@ -16,6 +17,7 @@ from gpuready.operations.gate import AWAITING_DEFERRED_WORK
 from gpuready.operations.lock import LEASE_SECONDS
 from gpuready.operations.session import Session, Stop
 from gpuready.suite.catalogue import load_checks
+from gpuready.suite.run import Suite
 from gpuready.suite.waivers import load_waivers
 from tests.support.holders import Holders
 from tests.support.kubernetes import KUBECTL
@@ -90,6 +92,35 @@ def test_a_run_whose_lock_was_taken_over_changes_nothing_more(bench):
     assert "another run has had the host" in why(bench.apply())
     assert bench.fake.read("/etc/site.conf") == "old"
     assert "someone else" in bench.state("lock").read_text()
+
+
+def test_a_compliant_host_is_not_passed_over_while_another_run_has_it(bench):
+    bench.files = {"/etc/site.conf": "old"}
+    assert bench.apply().status == "unchanged"
+    assert not bench.state("").exists()
+
+    bench.state("").mkdir()
+    bench.state("lock").write_text("0123456789abcdef ops@head, pid 7, since today, beef\n")
+    os.utime(bench.state("lock"), (0, time.time() + 300))
+    assert "another run (ops@head, pid 7" in bench.survey().summaries("change")[0]
+    assert "another run is changing this host" in why(bench.apply())
+
+
+def test_deferred_work_that_was_done_by_hand_is_closed(bench):
+    Holders(bench.fake).hold("train", mib=4096)
+    disrupts(bench)
+    assert bench.apply().status == "deferred"
+    bench.disruption = None
+    assert not bench.plan().events
+    assert "deferred by run" in bench.survey().summaries("change")[0]
+    assert bench.apply().status == "unchanged"
+    assert bench.history.latest.state == "done"
+
+
+def test_a_change_costs_two_snapshots_and_one_audit_by_the_policy(bench):
+    with mock.patch.object(Suite, "judge_one", autospec=True, side_effect=Suite.judge_one) as judge:
+        assert bench.apply().status == "changed"
+    assert (bench.snapshots, judge.call_count) == (2, 1)
 
 
 def test_a_plan_takes_no_lock_and_drains_nothing(bench):

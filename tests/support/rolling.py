@@ -35,7 +35,7 @@ class Bench:
         """If set, is done as a disruptive change once the files are written."""
         self.policy = ""
         self.waivers = ()
-        self.commands = 0
+        self.commands = self.snapshots = 0
         self.before_command = lambda: None
         self._monkeypatch = monkeypatch
         self._runs = 0
@@ -94,6 +94,9 @@ class Bench:
     def plan(self, **consent):
         return _sound(self.runner(**consent).plan(self.target))
 
+    def survey(self):
+        return _sound(self.runner().survey(self.target))
+
     def roll_back(self, record=-1):
         return _sound(self.runner(self.history.applies[record].runs).apply(self.target))
 
@@ -123,6 +126,7 @@ class Bench:
 
     def _snapshot(self, host, request):
         """Kept while the files are the same, since collecting is most of a test's time."""
+        self.snapshots += 1
         texts = [
             (path, self.fake.path(path).exists() and self.fake.read(path)) for path in self.files
         ]

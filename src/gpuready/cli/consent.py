@@ -1,5 +1,6 @@
 """What the commands that change hosts share: the flags for disruption, and the hosts."""
 
+import socket
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
@@ -49,6 +50,11 @@ def prepare(
     # A waivers file may also name a site's checks, which `gpuready check` runs.
     accepted = [waiver for path in waivers for waiver in load_waivers(path, load_checks())]
     suite = Suite(checks, {check.id for check in checks}, waivers=accepted)
+    if needs_policy and fleet.inventory is None and fleet.policy is None:
+        raise InputError(
+            "no INVENTORY was given. Name one, as in `gpuready apply inventory.py`, or pass"
+            f" --policy to mean this machine ({socket.gethostname()})"
+        )
     targets = fleet.targets()
     # Late, so that --help does without pyinfra.
     from gpuready.remote.connection import connected

@@ -15,7 +15,7 @@ from gpuready.reports.history import render_history, render_history_json
 @terminal_or_json
 @fleet_options
 def command(fleet: Fleet, format_name: str) -> int:
-    """Show what each host's record says was changed, when and by whom.
+    """Show what was changed on each host, when and by whom.
 
     With no INVENTORY, this machine.
     """

@@ -34,7 +34,7 @@ def command(
     run: str | None,
     waivers: Sequence[Path],
 ) -> int:
-    """Undo the last apply, on the hosts that it changed: their files and their packages.
+    """Undo the last apply's changes to files and packages.
 
     With no INVENTORY, this machine. Nothing that stops a workload is done without its flag.
     """

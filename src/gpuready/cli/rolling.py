@@ -59,7 +59,7 @@ def roll_out(
     from gpuready.cli.wave_view import WaveView
     from gpuready.remote.fleet import each_host
 
-    # The survey keeps hosts that need nothing out of the waves, which one host does not need.
+    # The survey keeps hosts that need nothing out of the waves. A lone host's apply plans anyway.
     surveyed = [] if pace.yes and len(targets) == 1 else targets
     plans = list(visit_all(surveyed, runner.survey, parallel))
     if not pace.yes:

@@ -9,12 +9,11 @@ from typing import Literal
 
 from gpuready.collector.redact import redact
 from gpuready.model.pending import DAEMON_RELOAD, PENDING_FOLDER
-from gpuready.operations import records
+from gpuready.operations.records import BACKUP_FOLDER
 from gpuready.operations.session import Session
 from gpuready.operations.steps import Change, step
 from gpuready.templates import render
 
-BACKUP_FOLDER = records.BACKUP_FOLDER
 UNIT_FOLDER = "/etc/systemd/system"
 
 

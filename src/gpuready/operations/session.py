@@ -157,12 +157,8 @@ class Session:
     def snapshot(self) -> Snapshot:
         """The host since the last change that was not self-contained."""
         if self._snapshot is None or not self.agenda.services.keys() <= self._units_asked:
-            self._units_asked = {
-                *UNITS,
-                *OWN_UNITS,
-                *self.policy.unit_names,
-                *self.agenda.services,
-            }
+            more = (*self.policy.unit_names, *self.agenda.services)
+            self._units_asked = {*UNITS, *OWN_UNITS, *more}
             request = {"units": sorted(self._units_asked), "time_limit": self._time_limit}
             self._asked_at = time.monotonic()
             self._snapshot = take_snapshot(self.host, request)
