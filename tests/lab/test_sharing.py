@@ -30,7 +30,7 @@ def has_limit(uuid):
     return f"echo get_default_device_pinned_mem_limit {uuid} | {TELL} | grep -x 4G"
 
 
-def test_limits_return_after_a_restart_and_a_crash(site):
+def test_limits_return_after_a_restart_and_a_crash_until_the_service_is_removed(site):
     guest = site.guest
     uuid = add_standins(guest)[1]
     lift = f"echo set_default_device_pinned_mem_limit {uuid} 81920M | {TELL}"
@@ -49,6 +49,14 @@ def test_limits_return_after_a_restart_and_a_crash(site):
     guest.run(f"{lift} && systemctl kill --signal KILL {MPS_SERVICE}")
     guest.wait_until(has_limit(uuid))
     assert applied.returncode == 0
+
+    site.policy = {"mps": MPS | {"enabled": False}}
+    removed = site.apply(check=False)
+    print(removed.stderr, removed.stdout)
+    assert removed.returncode == 0
+    guest.run(f"! echo get_server_list | {TELL}")
+    guest.run(f"! systemctl is-active {MPS_SERVICE} && ! systemctl is-failed {MPS_SERVICE}")
+    assert guest.run("find /etc/systemd /usr/local/sbin -name 'gpuready-mps*'").stdout == ""
 
 
 def test_limits_and_caps_are_set_at_boot(site):
