@@ -12,7 +12,9 @@ for name in $names; do : >"$folder/$name"; done
 
 as_root='if [ "$(id -u)" != 0 ]; then set -- sudo -n; fi'
 # A login may be in a cgroup that hides GPUs, and a service of systemd's is not.
-outside='if [ -d /run/systemd/system ]; then set -- "$@" systemd-run --quiet --pipe --collect; fi'
+outside='if [ -d /run/systemd/system ]; then
+    set -- "$@" systemd-run --quiet --pipe --wait --collect
+fi'
 
 PYTHONUNBUFFERED=1 clush -w "$nodes" --color=never --connect_timeout=10 --command_timeout=180 "$@" \
     "$as_root; $outside; exec \"\$@\" python3 -I -S -B -" <"$collector" 2>&1 |

@@ -12,7 +12,7 @@ for name in $names; do : >"$folder/$name"; done
 
 # A job's cgroup hides the GPUs that it was not given, and a service of systemd's sees them all.
 export on_node='
-    if [ -d /run/systemd/system ]; then set -- systemd-run --quiet --pipe --collect; fi
+    if [ -d /run/systemd/system ]; then set -- systemd-run --quiet --pipe --wait --collect; fi
     exec "$@" python3 -I -S -B -'
 
 # A job for each node: with one job for all, a single dead or full node would stop it.

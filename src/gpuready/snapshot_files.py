@@ -22,7 +22,8 @@ _HEAD_BYTES = 1024 * 1024
 
 def snapshot_paths(paths: Iterable[Path]) -> list[Path]:
     """The files that were named, and those in the folders that were."""
-    named, files = list(paths), {}
+    named = list(paths)
+    files: dict[Path, None] = {}
     for path in named:
         if not (found := _files(path)):
             raise InputError(f"{path}: holds no snapshot")

@@ -26,7 +26,7 @@ def sees(host, policy):
 """
 # Stands in for systemd-run, since no systemd runs here.
 SYSTEMD_RUN = """#!/bin/sh
-[ "$1 $2 $3" = "--quiet --pipe --collect" ] && shift 3 || exit 1
+[ "$1 $2 $3 $4" = "--quiet --pipe --wait --collect" ] && shift 4 || exit 1
 exec env -i PATH="$PATH" unshare --uts sh -c 'hostname service && exec "$@"' sh "$@"
 """
 _MARK = 'mount -t tmpfs run /run/systemd && mkdir /run/systemd/system && exec "$@"'
