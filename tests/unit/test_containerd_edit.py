@@ -59,7 +59,7 @@ def test_a_short_name_that_keeps_containerd_from_starting_is_taken_out(host):
     assert tomllib.loads(apply_edit(host, POLICY)[MAIN])["disabled_plugins"] == []
 
 
-def test_f36_the_sites_settings_imports_and_comments_survive(host):
+def test_the_sites_settings_imports_and_comments_survive(host):
     before = (
         '# ours\nversion = 2\nimports = ["/etc/site/*.toml", "conf.d/*.toml"]  # two\n'
         'root = "/data"\ndisabled_plugins = [\n  "io.containerd.snapshotter.v1.zfs",  # slow\n'

@@ -63,12 +63,12 @@ def test_the_new_handler_keeps_the_plain_ones_settings_and_one_restart_follows(n
 
 
 @pytest.mark.parametrize("policy", [POLICY, "engines: {crio: , default_runtime: runc}"])
-def test_f38_a_handler_that_works_causes_no_write_and_no_restart(registered, policy):
+def test_a_handler_that_works_causes_no_write_and_no_restart(registered, policy):
     assert plan(registered, policy, restart=True) == []
     assert registered.problems(policy) == {}
 
 
-def test_f36_the_sites_broken_handler_is_mended_where_it_stands(node):
+def test_the_sites_broken_handler_is_mended_where_it_stands(node):
     kept = '# ours\r\n[crio.runtime.runtimes.nvidia]\r\nmonitor_env = ["A=b"]  # why\r\n'
     node.write(THEIRS, f'{kept}runtime_path = "/gone"\r\n')
     _, written = written_by_plan(node, POLICY)

@@ -40,7 +40,7 @@ def test_podman_gets_a_spec_now_and_at_every_boot(host):
     assert host.audit()["podman.gpu-route"].outcome == "warn"
 
 
-def test_f27_an_older_podman_gets_a_spec_that_it_reads(host):
+def test_an_older_podman_gets_a_spec_that_it_reads(host):
     before = f"# ours\n{FLAGS}=disable-nvsandboxutils\nOTHER=1"
     host.write(REFRESH_SETTINGS, before)
     _, written = deploy_podman(host, "4.9.3")

@@ -58,7 +58,7 @@ def wanted(host, policy="engines: {docker: }"):
     return docker.settings(host.snapshot(), host.policy(policy))
 
 
-def test_f36_existing_docker_settings_survive_in_their_order():
+def test_existing_docker_settings_survive_in_their_order():
     settings = NVIDIA | {"exec-opts": ["native.cgroupdriver=systemd"], "dns": ["10.0.0.3"]}
     text = docker.edit(SITE.replace("\n", "\r\n"), settings)
     assert list(json.loads(text).items()) == [
@@ -72,7 +72,7 @@ def test_f36_existing_docker_settings_survive_in_their_order():
     assert text.startswith('{\r\n\t"data-root": "/data/döcker"')
 
 
-def test_f36_a_file_that_does_not_parse_is_left_alone():
+def test_a_file_that_does_not_parse_is_left_alone():
     with pytest.raises(Malformed, match=r"daemon\.json:9"):
         docker.edit(SITE + "\n{}", NVIDIA)
     with pytest.raises(Malformed, match=r"config\.toml:2"):
@@ -81,7 +81,7 @@ def test_f36_a_file_that_does_not_parse_is_left_alone():
         toolkit.edit("features = 1\n", {"features.disable-imex-channel-creation": True})
 
 
-def test_f36_existing_toolkit_settings_and_comments_survive():
+def test_existing_toolkit_settings_and_comments_survive():
     text = "# ours\n[nvidia-container-cli]\n  user = 'root:video' # why\n  load-kmods = true"
     keys = {"nvidia-container-cli.load-kmods": False, "disable-require": True}
     edited = toolkit.edit(text, keys)

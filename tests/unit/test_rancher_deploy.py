@@ -33,7 +33,7 @@ def node(host):
 
 
 @pytest.mark.parametrize("name", UNITS)
-def test_f33_the_default_is_set_in_the_input_and_one_restart_follows(host, name):
+def test_the_default_is_set_in_the_input_and_one_restart_follows(host, name):
     add_rancher(host, name)
     policy, ours = DEFAULT_NVIDIA.replace("k3s", name), OURS.replace("k3s", name)
     events, written = written_by_plan(host, policy, restart=True)
@@ -98,7 +98,7 @@ def test_runc_is_asked_for_by_an_empty_value_since_k3s_refuses_the_name(node):
         ),
     ],
 )
-def test_f38_a_default_that_the_site_already_gives_causes_no_restart(node, path, text):
+def test_a_default_that_the_site_already_gives_causes_no_restart(node, path, text):
     node.write(path, text)
     start_rancher(node, "k3s", generated(default="nvidia"))
     assert plan(node, DEFAULT_NVIDIA, restart=True) == []
@@ -106,7 +106,7 @@ def test_f38_a_default_that_the_site_already_gives_causes_no_restart(node, path,
 
 
 @pytest.mark.parametrize("action, default", [("", None), ("", "runc"), (ACTION, "runc")])
-def test_f36_a_template_without_the_handler_gains_it_and_keeps_the_rest(node, action, default):
+def test_a_template_without_the_handler_gains_it_and_keeps_the_rest(node, action, default):
     before = f"# no nvidia yet\n{action}\n{generated(nvidia=False, default=default)}"
     node.write(TEMPLATE, before)
     _, written = written_by_plan(node, DEFAULT_NVIDIA)
