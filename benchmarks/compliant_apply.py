@@ -39,12 +39,14 @@ def main() -> int:
             apply = [PROGRAMS / "gpuready", "apply", site.inventory, "--yes", *TIME_LIMIT]
             ours, our_commands = _counted(guest, [*apply, "--format", "json"], {})
             assert json.loads(ours.stdout)["hosts"][0]["status"] == "unchanged", ours.stderr
+            show(f"gpuready apply, {our_commands} remote commands", ours)
+
+            # Opens the connection, and compiles python3-apt.
             _succeeded(measure([*playbook, "--tags", "packages"], settings))
             theirs, their_commands = _counted(guest, playbook, settings)
             assert re.search(r"ok=\d+ +changed=0 ", theirs.stdout), theirs.stdout
+            show(f"ansible-playbook, {their_commands} remote commands", theirs)
 
-    show(f"gpuready apply, {our_commands} remote commands", ours)
-    show(f"ansible-playbook, {their_commands} remote commands", theirs)
     ratio = theirs.wall / ours.wall
     print(f"{ratio:.1f} times faster (targets: {LEAST_RATIO} times, {MOST_COMMANDS} commands)")
     if not saved.kvm_marker.exists():
@@ -57,6 +59,8 @@ def _prepare_ansible(folder: Path, guest: Guest) -> tuple[list[object], dict[str
     _install_python_apt(guest)
     _fetch_wanted_files(guest, folder / "wanted")
     variables = {
+        "ansible_connection": "ssh",
+        "ansible_host": "127.0.0.1",
         "ansible_port": guest.port,
         "ansible_python_interpreter": "/usr/bin/python3",
         "wanted": str(folder / "wanted"),
@@ -72,7 +76,7 @@ def _prepare_ansible(folder: Path, guest: Guest) -> tuple[list[object], dict[str
         "ANSIBLE_SSH_CONTROL_PATH_DIR": str(folder),
         "ANSIBLE_TIMEOUT": "60",
     }
-    argv = [PROGRAMS / "ansible-playbook", "-i", "127.0.0.1,", "-e", json.dumps(variables)]
+    argv = [PROGRAMS / "ansible-playbook", "-i", f"{guest.name},", "-e", json.dumps(variables)]
     return [*argv, PLAYBOOK], settings
 
 

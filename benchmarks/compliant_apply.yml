@@ -33,6 +33,7 @@
         create: true
       loop: [driver, toolkit]
       register: sources
+      tags: packages
 
     - name: nouveau is off, and the module has its options
       ansible.builtin.copy: *file
