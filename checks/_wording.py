@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from collections.abc import Iterable
 from typing import Any
 
 RESTART_DOCKER = "systemctl restart docker  # stops containers, unless live-restore is on"
@@ -11,12 +10,6 @@ RESTART_DOCKER = "systemctl restart docker  # stops containers, unless live-rest
 def shown(value: Any) -> str:
     """A value as JSON and TOML both write it."""
     return "not set" if value is None else json.dumps(value, ensure_ascii=False, default=str)
-
-
-def some(names: Iterable[str], limit: int = 3) -> str:
-    listed = list(dict.fromkeys(names))
-    more = f" and {len(listed) - limit} more" if len(listed) > limit else ""
-    return ", ".join(listed[:limit]) + more
 
 
 def edit_command(path: str) -> str:

@@ -68,15 +68,16 @@ def signature(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         if not signer:
             message = f"{path} is not signed, and the kernel insists on a signature"
             yield fault(not is_loaded or policy.managed_driver, message)
-        elif is_loaded:
+        elif is_loaded and signer == _accepted_signer(host, running):
             yield passed(f"signed by {signer}")
-        elif kernel == running:
+        elif is_loaded or kernel == running:
             host.require_live("the kernel's keys")
             keys = driver.trusted_keys(host)
             if any(signer in key for key in keys):
                 yield passed(f"signed by {signer}, whose key is enrolled")
             elif keys:
-                yield failed(f"{path} is signed by {signer!r}, which is not in /proc/keys")
+                message = f"{path} is signed by {signer!r}, which is not in /proc/keys"
+                yield fault(not is_loaded, message)
             else:
                 yield unknown(f"/proc/keys does not show whether {signer!r} is enrolled")
 
@@ -171,6 +172,14 @@ def no_module(host: Snapshot, kernel: str, is_failure: object, role: str = "") -
         f"dkms autoinstall -k {name} && depmod {name}  # see /var/lib/dkms/nvidia*/*/build/make.log"
     )
     return fault(is_failure, message, fix)
+
+
+def _accepted_signer(host: Snapshot, kernel: str | None) -> str | None:
+    """The loaded module's, if it is still the one on disk. It vouches for no other key."""
+    module = driver.module_for(host, kernel) if kernel else None
+    if module is None or module.version != driver.loaded_version(host):
+        return None
+    return driver.module_fields(host, module.path).get("signer")
 
 
 def _needs_ban(host: Snapshot, policy: HostPolicy) -> bool:

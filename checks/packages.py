@@ -9,12 +9,14 @@ from gpuready.checks._causes import fault
 from gpuready.checks._driver_fixes import hold, uses_rpm
 from gpuready.model import apt, dnf, driver, driver_set
 from gpuready.model.packages import (
+    DPKG_STATUS,
     Package,
     has_dpkg_journal,
     installed_packages,
     package_format,
     unfinished_transactions,
 )
+from gpuready.model.system import os_release
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
 
@@ -46,11 +48,13 @@ def configured(host: Snapshot, policy: HostPolicy) -> Verdict:
         if uses_rpm(host):
             message = f"rpm's database has two versions of {', '.join(names)}"
             return failed(message, "dnf remove --duplicates  # drain the host first")
-        return failed(f"/var/lib/dpkg/status has unfinished packages: {', '.join(names)}")
+        return failed(f"{DPKG_STATUS} has unfinished packages: {', '.join(names)}")
     if has_dpkg_journal(host):
         message = "dpkg is running or was interrupted: /var/lib/dpkg/updates is not empty"
         return unknown(message, "dpkg --configure -a  # if it is not running")
     if not installed_packages(host):
+        if host.live and os_release(host).uses_apt and host.text(DPKG_STATUS) == "":
+            return unknown(f"{DPKG_STATUS} is empty")
         return skipped("the package database has no such package")
     return passed("none is unfinished")
 

@@ -7,11 +7,13 @@ from gpuready.collector.topics.mps import CONTROL, MPS_SERVICE
 from gpuready.wanted import mps
 from tests.support import driver_states
 from tests.support.healthy_driver import BUS_IDS, DRIVER, RECORDED, UUIDS
+from tests.support.host import loud as any_loud
 
 STANDINS = RECORDED.parent / "sharing_standins"
 TRIAL = json.loads((RECORDED / "mps.json").read_text())
 """What tests/gpu/mps_limits.py printed on an H100."""
 HOOK = {"path": "/usr/bin/nvidia-cdi-hook", "args": ["hook", "apply-cuda-memory-limits"]}
+AREAS = ("mps.", "budgets.", "containers.memory-limit", "containers.settings")
 NEW_DRIVER = "615.71.09"
 
 
@@ -79,16 +81,10 @@ def add_mig(host, sizes):
 
 def loud(host, policy=None):
     """The findings about sharing that are not quiet, as (outcome, message) by id."""
-    areas = ("mps.", "budgets.", "containers.memory-limit", "containers.settings")
-    return {
-        id: (each.outcome.value, each.message)
-        for id, each in host.audit(policy).items()
-        if id.startswith(areas) and each.outcome.value not in ("pass", "skip")
-    }
+    found = any_loud(host.audit(policy), AREAS)
+    return {id: (each.outcome.value, each.message) for id, each in found.items()}
 
 
 def only(host, policy, check_id, outcome="fail"):
     """The message of the one finding about sharing that is not quiet."""
-    found = loud(host, policy)
-    assert {id: each[0] for id, each in found.items()} == {check_id: outcome}, found
-    return found[check_id][1]
+    return host.only(check_id, outcome, policy, among=AREAS).message

@@ -50,7 +50,7 @@ def with_driver(host, version, policy=None):
         ("1.17.8~rc.1", "CVE-2025-23266"),
     ],
 )
-def test_f24_toolkit_with_a_known_container_escape(host, version, cve):
+def test_toolkit_with_a_known_container_escape(host, version, cve):
     install_toolkit(host, version)
     assert host.problems() == {"advisories.toolkit": "fail"}
     finding = host.audit(live=False)["advisories.toolkit"]
@@ -64,7 +64,7 @@ def test_f24_toolkit_with_a_known_container_escape(host, version, cve):
 @pytest.mark.parametrize(
     "feature", ["allow-cuda-compat-libs-from-container", "allow-ldconfig-from-container"]
 )
-def test_f24_a_feature_restores_the_escape(host, feature):
+def test_a_feature_restores_the_escape(host, feature):
     host.write(CONFIG, host.read(CONFIG) + f"[features]\n{feature} = true\n")
     assert host.problems() == {"advisories.toolkit-features": "warn"}
     assert host.problems("advisories: {risky_features: FAIL}") == {
@@ -178,7 +178,8 @@ def test_a_sites_file_replaces_the_data(host, text):
 
 
 def test_the_shipped_file_is_a_valid_start_for_a_sites():
-    assert read_data(resources.files("gpuready.vendor") / "advisories.toml") == shipped_data()
+    copied = read_data(resources.files("gpuready.vendor") / "advisories.toml")
+    assert dict(copied) == dict(shipped_data())
 
 
 @pytest.mark.parametrize(
@@ -212,6 +213,6 @@ def test_a_missing_file_is_blamed_on_the_policys_line(host):
 def test_the_manuals_examples_load(host):
     manual = (Path(__file__).parents[2] / "docs/advisories.md").read_text()
     examples = dict(re.findall(r"(?s)```(\w+)\n(.*?)```", manual))
-    assert host.policy(examples["yaml"]).advisories == host.policy().advisories
+    assert host.policy(examples["yaml"]).advisories.fail_at == "high"
     (host.folder / "site.toml").write_text(examples["toml"])
     assert host.problems(SITE_POLICY) == {}

@@ -36,6 +36,7 @@ def add_loader_entries(host, folder, options):
     for kernel in ("5.14.0-99.el9", "5.14.0-100.el9", "0-rescue"):
         text = f"title Linux ({kernel})\nlinux /vmlinuz-{kernel}\noptions {options}\n"
         host.write(f"{folder}/entries/abc-{kernel}.conf", text)
+        host.write(f"/boot/vmlinuz-{kernel}")
 
 
 def test_grub_with_boot_loader_entries(host):

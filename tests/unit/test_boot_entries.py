@@ -52,7 +52,7 @@ def tree(host):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_f40_arguments_go_in_once_beside_the_sites_and_come_out_again(host, layout):
+def test_arguments_go_in_once_beside_the_sites_and_come_out_again(host, layout):
     layout(host, SITE)
     assert "lacks iommu=pt" in finding(host, "kernel.arguments", policy=POLICY).message
     planned = plan(host, POLICY)

@@ -84,7 +84,7 @@ def test_a_healthy_board_passes(hgx):
 
 
 @pytest.mark.parametrize("fault", ["not installed", "masks", "inactive", "failed"])
-def test_f10_nvswitch_host_without_fabric_manager(host, fault):
+def test_nvswitch_host_without_fabric_manager(host, fault):
     add_switch(host)
     fabric_state(host, "In Progress")
     links(host, 0, 0)
@@ -104,7 +104,7 @@ def test_f10_nvswitch_host_without_fabric_manager(host, fault):
     assert host.problems() == {}
 
 
-def test_f10_from_files_alone(host):
+def test_a_missing_manager_from_files_alone(host):
     add_switch(host)
     assert host.problems(live=False) == {"fabric.manager-running": "fail"}
     fix = host.audit(live=False)["fabric.manager-running"].fix
@@ -126,7 +126,7 @@ def test_the_gpu_operators_manager_is_recognised(host):
     assert host.audit()["fabric.manager-running"].outcome == "pass"
 
 
-def test_f11_fabric_manager_and_driver_differ(hgx):
+def test_fabric_manager_and_driver_differ(hgx):
     add_manager(hgx, "580.196.11", state="failed")
     fabric_state(hgx, "In Progress")
     assert hgx.problems() == {"fabric.manager-matches-driver": "fail"}
@@ -146,7 +146,7 @@ def test_from_620_the_manager_has_its_own_numbers(empty_host, manager, outcome):
     assert empty_host.audit(live=False)["fabric.manager-matches-driver"].outcome == outcome
 
 
-def test_f12_fabric_manager_where_none_is_needed(host):
+def test_fabric_manager_where_none_is_needed(host):
     report(host, product_name="NVIDIA GH200 480GB")
     add_manager(host, state="failed")
     assert host.problems() == {"fabric.manager-needed": "warn"}
@@ -157,7 +157,7 @@ def test_f12_fabric_manager_where_none_is_needed(host):
 
 
 @pytest.mark.parametrize("missing", ["nvlsm", "ib_umad", "mlx5_ib"])
-def test_f13_b200_lacks_the_nvlink5_prerequisites(host, missing):
+def test_b200_lacks_the_nvlink5_prerequisites(host, missing):
     def add(part):
         if part == "nvlsm":
             host.package("nvlsm", "2025.06.5-1")

@@ -224,7 +224,7 @@ def test_with_no_report_the_checks_point_to_the_drivers_finding(host, status):
         assert findings[id].caused_by == "driver.answers"
 
 
-def test_f14_mig_layout_lost_at_reboot(host):
+def test_mig_layout_lost_at_reboot(host):
     report(host, current_mig="Enabled", pending_mig="Enabled")
     links(host, 0, 18)
     assert host.problems() == {"mig.has-instances": "fail"}
@@ -235,7 +235,7 @@ def test_f14_mig_layout_lost_at_reboot(host):
 
 
 @pytest.mark.parametrize(("now", "pending"), [("Disabled", "Enabled"), ("Enabled", "Disabled")])
-def test_f15_mig_change_only_pending(host, now, pending):
+def test_mig_change_only_pending(host, now, pending):
     report(host, current_mig=now, pending_mig=pending)
     assert host.problems() == {"mig.mode-applied": "warn"}
 
@@ -246,6 +246,8 @@ def test_f15_mig_change_only_pending(host, now, pending):
 def test_a_container_may_just_not_see_the_instances(host):
     host.write("/.dockerenv")
     report(host, current_mig="Enabled", pending_mig="Enabled")
+    assert health_problems(host) == {"mig.has-instances": "fail"}, "an image's leftover marker"
+    host.data("gpu-holders")["host_pids"] = False
     assert health_problems(host) == {"mig.has-instances": "warn"}
 
 

@@ -117,6 +117,17 @@ def test_a_group_does_not_open_nodes_that_only_root_may(host):
     assert outcome(host, "nodes.permissions") == "warn"
 
 
+def test_the_loaded_module_does_not_vouch_for_the_next_kernels_key(host):
+    states.secure_boot(host)
+    states.module(host, signer="Old key")
+    states.new_kernel(host)
+    states.module(host, signer="Old key", kernel=states.NEWER_KERNEL)
+    assert outcome(host, "driver.signature") == "pass"
+    states.module(host, signer="New key", kernel=states.NEWER_KERNEL)
+    host.write("/proc/keys", "1a2b I------ 1 perm 1f010000 0 0 asymmetri Old key: X509.rsa []\n")
+    assert outcome(host, "driver.signature") == "warn"
+
+
 def test_a_default_entry_whose_kernel_is_gone(host):
     host.remove(f"/boot/vmlinuz-{KERNEL}")
     assert outcome(host, "boot.default-entry") == "unknown"
@@ -134,6 +145,9 @@ def test_boot_loader_entries_need_their_kernel_and_a_menu_that_reads_them(host):
 
 def test_a_package_database_that_is_behind_or_will_not_open(host):
     host.write("/var/lib/dpkg/updates/0001")
+    assert outcome(host, "packages.configured") == "unknown"
+    host.remove("/var/lib/dpkg/updates")
+    host.write("/var/lib/dpkg/status")
     assert outcome(host, "packages.configured") == "unknown"
     host.remove("/var/lib/dpkg")
     host.write("/var/lib/rpm/rpmdb.sqlite")

@@ -13,8 +13,6 @@ from gpuready.model.gpus import pci_gpus, smi_report
 from gpuready.parsers.nvidia_smi import Section, SmiGpu
 from gpuready.snapshot import Snapshot, derived
 
-__all__ = ["Holder", "gpu_work", "holders", "holders_of", "require_whole_view"]
-
 _MPS_PROGRAMS = "nvidia-cuda-mps"
 
 

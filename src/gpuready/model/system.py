@@ -76,8 +76,12 @@ def in_container(host: Snapshot) -> bool:
     """Whether the audit ran where the kernel, its modules and its boot belong to another system."""
     if not host.live:
         return False
-    marked = host.exists("/.dockerenv") or host.exists("/run/.containerenv")
-    return marked or not (runs_systemd(host) or host.glob("/lib/modules/*"))
+    signs_of_a_host = (runs_systemd(host), bool(host.glob("/lib/modules/*")))
+    if host.exists("/.dockerenv"):
+        # A machine's image that was exported from a container keeps this file for ever.
+        scan = host.probes.get("gpu-holders")
+        return not (all(signs_of_a_host) and scan and scan.data and scan.data["host_pids"])
+    return host.exists("/run/.containerenv") or not any(signs_of_a_host)
 
 
 def is_bare_metal(host: Snapshot) -> bool:

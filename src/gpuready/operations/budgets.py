@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuready.collector.topics.mps import CAPS_PROGRAM, CAPS_SERVICE, slice_cgroup
 from gpuready.errors import Unknown
-from gpuready.model.holders import require_whole_view
+from gpuready.model.gpu_processes import require_whole_view
 from gpuready.model.memory_limits import why_no_limits
 from gpuready.model.system import runs_systemd
 from gpuready.operations import mps, own_services, units

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from gpuready.collector.topics.mps import CONTROL, MPS_SERVICE
 from gpuready.errors import Unknown
-from gpuready.model.holders import holders, require_whole_view
+from gpuready.model.gpu_processes import require_whole_view
+from gpuready.model.holders import holders
 from gpuready.model.mps import foreign_daemons, own_daemons
 from gpuready.model.system import find_program, runs_systemd
 from gpuready.operations import own_services, units

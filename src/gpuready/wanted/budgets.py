@@ -12,7 +12,8 @@ from gpuready.model import cgroups, memory_limits
 from gpuready.model.containers import Container, given_nodes, require_spec, running_containers
 from gpuready.model.device_allow import rules_on_disk
 from gpuready.model.device_nodes import Node, gpu_nodes, mig_instances, nodes_named
-from gpuready.model.holders import Holder, holders, require_whole_view
+from gpuready.model.gpu_processes import require_whole_view
+from gpuready.model.holders import Holder, holders
 from gpuready.model.memory_limits import MIB
 from gpuready.model.mps import control_daemon, size_shown
 from gpuready.policy.budgets import BudgetRule

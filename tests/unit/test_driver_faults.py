@@ -21,7 +21,7 @@ def assert_quiet_with_a_working_driver(host):
     assert host.problems() == {}
 
 
-def test_f01_libraries_upgraded_under_the_loaded_module(host):
+def test_libraries_upgraded_under_the_loaded_module(host):
     states.load(host, OLDER_DRIVER)
     states.smi_fails(host, MISMATCH, exit=18)
     found = only(host, "driver.loaded-matches-installed")
@@ -31,7 +31,7 @@ def test_f01_libraries_upgraded_under_the_loaded_module(host):
     assert_quiet_with_a_working_driver(host)
 
 
-def test_f01_a_reboot_is_not_advised_while_the_module_on_disk_is_old_too(host):
+def test_a_reboot_is_not_advised_while_the_module_on_disk_is_old_too(host):
     states.load(host, OLDER_DRIVER)
     states.module(host, OLDER_DRIVER)
     states.smi_fails(host, MISMATCH, exit=18)
@@ -39,7 +39,7 @@ def test_f01_a_reboot_is_not_advised_while_the_module_on_disk_is_old_too(host):
     assert "a reboot will not help" in found.message and "reinstall" in found.fix
 
 
-def test_f01_from_a_few_copied_files(empty_host):
+def test_a_version_mismatch_from_a_few_copied_files(empty_host):
     states.load(empty_host, "550.120", "proprietary")
     empty_host.write("/usr/lib64/libnvidia-ml.so.550.163.01")
     assert states.finding(empty_host, "driver.loaded-matches-installed", live=False)
@@ -47,7 +47,7 @@ def test_f01_from_a_few_copied_files(empty_host):
     assert states.noisy(empty_host, live=False) == {}
 
 
-def test_f02_no_headers_so_no_module(host):
+def test_no_headers_so_no_module(host):
     states.unload(host)
     host.remove(MODULE, f"/usr/lib/modules/{KERNEL}/build")
     found = only(host, "driver.module-for-kernel")
@@ -56,20 +56,20 @@ def test_f02_no_headers_so_no_module(host):
     assert_quiet_with_a_working_driver(host)
 
 
-def test_f02_only_the_next_kernel_lacks_the_module(host):
+def test_only_the_next_kernel_lacks_the_module(host):
     states.new_kernel(host)
     assert NEWER_KERNEL in only(host, "boot.next-kernel-has-driver", "warn").fix
     states.module(host, kernel=NEWER_KERNEL)
     assert host.problems() == {}
 
 
-def test_f02_in_an_image(host):
+def test_an_image_without_the_module(host):
     host.remove("/proc", "/sys", "/dev", "/run", MODULE)
     assert KERNEL in only(host, "boot.next-kernel-has-driver", live=False).message
 
 
 @pytest.mark.parametrize("signer", [None, "DKMS module signing key"])
-def test_f03_secure_boot_refuses_the_module(host, signer):
+def test_secure_boot_refuses_the_module(host, signer):
     key = "1a2b I------ 1 perm 1f010000 0 0 asymmetri {}: 6ccece7e: X509.rsa bb419ea1 []\n".format
     states.unload(host)
     states.secure_boot(host)
@@ -84,7 +84,7 @@ def test_f03_secure_boot_refuses_the_module(host, signer):
     assert host.problems() == {}
 
 
-def test_f03_sig_enforce_without_secure_boot(host):
+def test_sig_enforce_without_secure_boot(host):
     states.unload(host)
     states.secure_boot(host, on=False)
     only(host, "driver.loaded")
@@ -102,7 +102,7 @@ def test_f03_sig_enforce_without_secure_boot(host):
         ("/etc/modprobe.d/no-nouveau", "blacklist nouveau\n", INSTALLED_AT, "not named *.conf"),
     ],
 )
-def test_f04_nouveau_owns_the_card(host, path, text, mtime, says):
+def test_nouveau_owns_the_card(host, path, text, mtime, says):
     nouveau = "kernel/drivers/gpu/drm/nouveau/nouveau.ko.xz"
     host.write(f"/usr/lib/modules/{KERNEL}/{nouveau}")
     host.write(states.MODULES_DEP, host.read(states.MODULES_DEP) + f"{nouveau}:\n")
@@ -123,7 +123,7 @@ def test_f04_nouveau_owns_the_card(host, path, text, mtime, says):
     [("0x2901", "proprietary", "open"), ("0x1db4", "open", "proprietary")],
     ids=["B200", "V100"],
 )
-def test_f05_wrong_module_flavour(host, device, wrong, right):
+def test_wrong_module_flavour(host, device, wrong, right):
     states.set_device_ids(host, device)
     states.load(host, flavour=wrong)
     states.module(host, flavour=wrong)
@@ -136,7 +136,7 @@ def test_f05_wrong_module_flavour(host, device, wrong, right):
 
 
 @pytest.mark.parametrize(("load_kmods", "outcome"), [("false", "fail"), ("true", "warn")])
-def test_f06_uvm_is_not_loaded_at_boot(host, load_kmods, outcome):
+def test_uvm_is_not_loaded_at_boot(host, load_kmods, outcome):
     host.write(states.TOOLKIT_CONFIG, f"[nvidia-container-cli]\nload-kmods = {load_kmods}\n")
     host.write("/etc/modules-load.d/nvidia.conf", "nvidia\n")
     host.write("/proc/modules", "nvidia 14495744 1 - Live 0x0\n")
@@ -147,7 +147,7 @@ def test_f06_uvm_is_not_loaded_at_boot(host, load_kmods, outcome):
     assert_quiet_with_a_working_driver(host)
 
 
-def test_f06_is_foreseen_on_set_up_day(host):
+def test_a_missing_uvm_is_foreseen_on_set_up_day(host):
     host.write("/etc/modules-load.d/nvidia.conf", "nvidia\n")
     host.write("/dev/nvidia-uvm", mtime=BOOTED_AT + 1800)
     assert "30 minutes after boot" in only(host, "nodes.made-at-boot", "warn").message
@@ -157,7 +157,7 @@ def test_f06_is_foreseen_on_set_up_day(host):
     assert host.problems() == {}
 
 
-def test_f07_no_persistence(host):
+def test_no_persistence(host):
     host.command("nvidia-smi", smi_xml().replace("mode>Enabled</pers", "mode>Disabled</pers"))
     host.unit("nvidia-persistenced.service", ActiveState="inactive")
     assert "enable --now" in only(host, "driver.persistence", "warn").fix
@@ -166,7 +166,7 @@ def test_f07_no_persistence(host):
     assert_quiet_with_a_working_driver(host)
 
 
-def test_f08_a_gpu_has_dropped_out(host):
+def test_a_gpu_has_dropped_out(host):
     log = dict(host.data("kernel-log"))
     line = f"NVRM: GPU {BUS_IDS[1]}: RmInitAdapter failed! (0x26:0xffff:1133)"
     host.probe("kernel-log", log | {"lines": [*log["lines"], line]})
@@ -178,7 +178,7 @@ def test_f08_a_gpu_has_dropped_out(host):
     assert_quiet_with_a_working_driver(host)
 
 
-def test_f09_the_iommu_translates(host):
+def test_the_iommu_translates(host):
     def set_mode(mode):
         for bus_id in BUS_IDS:
             host.write(f"/sys/bus/pci/devices/{bus_id}/iommu_group/type", f"{mode}\n")
@@ -193,7 +193,7 @@ def test_f09_the_iommu_translates(host):
     assert host.problems() == {}
 
 
-def test_f09_a_switch_redirects_peer_traffic(host):
+def test_a_switch_redirects_peer_traffic(host):
     def set_control(control):
         # An AER capability, which points to the ACS capability at 0x148.
         space = bytearray(b"\xff" * 0x100 + bytes(0xF00))
@@ -214,7 +214,7 @@ def test_f09_a_switch_redirects_peer_traffic(host):
     assert "only by root" in only(host, "gpus.peer-to-peer", "unknown").message
 
 
-def test_f20_nodes_limited_to_a_group(host):
+def test_nodes_limited_to_a_group(host):
     options = "options nvidia NVreg_DeviceFileGID=44 NVreg_DeviceFileMode=0660\n"
     host.write("/etc/modprobe.d/50-nvidia.conf", options)
     host.replace("/proc/driver/nvidia/params", "Mode: 438", "Mode: 432")
@@ -239,7 +239,7 @@ def test_f20_nodes_limited_to_a_group(host):
         ),
     ],
 )
-def test_f37_a_second_source_with_another_key(host, name, text):
+def test_a_second_source_with_another_key(host, name, text):
     first = "/etc/apt/sources.list.d/nvidia-container-toolkit.list"
     host.write(KEY, b"\x99key")
     host.write(first, f"deb [signed-by={KEY}] {TOOLKIT_SOURCE}")
@@ -251,7 +251,7 @@ def test_f37_a_second_source_with_another_key(host, name, text):
     assert host.problems() == {}
 
 
-def test_f40_junk_in_the_kernel_arguments(host):
+def test_junk_in_the_kernel_arguments(host):
     states.add_arguments(host, "None iommu=pt")
     assert "'None'" in only(host, "kernel.arguments-valid", "warn").message
     for path in ("/proc/cmdline", states.GRUB_CFG, "/etc/default/grub"):
