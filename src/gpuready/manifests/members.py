@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuready.drain.choice import NODE_KEY
+from gpuready.drain.node_name import node_name
 from gpuready.errors import InputError
 from gpuready.inventory.load import load_targets
 from gpuready.inventory.target import Target
 from gpuready.policy.document import Policy
 from gpuready.policy.host import BASELINE, HostPolicy
-from gpuready.remote.node_name import node_name
 from gpuready.yaml_file import Location
 
 
