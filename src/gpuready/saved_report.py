@@ -3,16 +3,18 @@
 import json
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from gpuready.errors import InputError
 from gpuready.findings import Finding, HostReport
 
 MAX_REPORT_BYTES = 1024**3
 _HINT = "`gpuready check --format json=FILE` writes one"
+_FINDING = TypeAdapter(Finding)
 
 
 class _Host(BaseModel):
@@ -34,7 +36,7 @@ def read_json(path: Path) -> Any:
     try:
         if path.stat().st_size > MAX_REPORT_BYTES:
             raise InputError(f"{path}: larger than {MAX_REPORT_BYTES >> 30} GiB")
-        return json.loads(path.read_bytes())
+        return json.loads(_text(path), object_hook=partial(_shared, {}))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except json.JSONDecodeError as error:
@@ -43,6 +45,25 @@ def read_json(path: Path) -> Any:
         ) from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not a JSON report: {error}; {_HINT}") from None
+
+
+def _text(path: Path) -> str:
+    """Decoded here, so that the bytes are gone before the parsing begins."""
+    raw = path.read_bytes()
+    return raw.decode(json.detect_encoding(raw))
+
+
+def _shared(kept: dict[str, Finding], fields: dict[str, Any]) -> Any:
+    """One copy of each finding serves every host. A bad one is left for `reports_in` to name."""
+    if "message" not in fields:
+        return fields
+    key = repr(fields)
+    if key not in kept:
+        try:
+            kept[key] = _FINDING.validate_python(fields)
+        except ValidationError:
+            return fields
+    return kept[key]
 
 
 def reports_in(document: Any, path: Path) -> list[HostReport]:

@@ -127,3 +127,13 @@ def test_a_known_fault_leaves_its_host_not_compliant_in_the_metrics(finding):
     known = Baseline([report]).apply(report)
     assert exit_status([known]) == 0
     assert 'gpuready_host_compliant{host="gpu01"} 0.0' in prometheus.render([known])
+
+
+def test_hosts_that_are_read_back_share_their_findings_and_a_bad_one_is_named():
+    text = json_report.render([HostReport(name, (FAULT,)) for name in "ab"])
+    Path("r.json").write_text(text)
+    first, second = load_report(Path("r.json"))
+    assert first.findings[0] is second.findings[0]
+    Path("r.json").write_text(text.replace('"high"', '"huge"'))
+    with pytest.raises(InputError, match=r"hosts\.0\.findings\.0\.severity"):
+        load_report(Path("r.json"))

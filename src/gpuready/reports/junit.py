@@ -1,9 +1,9 @@
 """JUnit XML: a suite for each host, and a case for each check."""
 
-import io
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
+from junitparser import Error, Failure, Skipped, TestCase, TestSuite
 
 from gpuready.findings import PROBLEMS, Finding, HostReport, Outcome
 from gpuready.reports.summary import details
@@ -21,27 +21,36 @@ _RESULTS: dict[Outcome, _Result] = {
 
 
 def render(reports: Sequence[HostReport], fail_on: str = "fail") -> str:
+    return "".join(pieces(reports, fail_on))
+
+
+def pieces(reports: Sequence[HostReport], fail_on: str = "fail") -> Iterator[str]:
     """JUnit has no warning: one is a pass with output, or under `--fail-on warn` a failure."""
     results = _RESULTS | ({Outcome.WARN: Failure} if fail_on == "warn" else {})
-    document = JUnitXml("gpuready")
+
+    def kind(finding: Finding) -> _Result | None:
+        usual = results.get(finding.outcome)
+        return Skipped if usual and _is_accepted(finding) else usual
+
+    totals = Counter(kind(finding) for report in reports for finding in report.findings)
+    yield (
+        '<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="gpuready"'
+        f' tests="{totals.total()}" failures="{totals[Failure]}" errors="{totals[Error]}">\n'
+    )
     for report in reports:
         suite = TestSuite(one_line(report.name))
-        suite.add_testcases(
-            [_case(report.name, each, results.get(each.outcome)) for each in report.findings]
-        )
-        # Not add_testsuite, which compares the suite with every earlier one.
-        document.append(suite)
-    document.update_statistics()
-    # The Jenkins schema has no such total.
-    del document._elem.attrib["skipped"]
-    written = io.BytesIO()
-    document.write(written)
-    return written.getvalue().decode() + "\n"
+        suite.add_testcases([_case(suite.name, each, kind(each)) for each in report.findings])
+        yield suite.tostring().decode() + "\n"
+    yield "</testsuites>\n"
+
+
+def _is_accepted(finding: Finding) -> bool:
+    return finding.known and finding.outcome in PROBLEMS
 
 
 def _case(host: str, finding: Finding, kind: _Result | None) -> TestCase:
-    case = TestCase(finding.id, one_line(host))
-    if kind and finding.known and finding.outcome in PROBLEMS:
+    case = TestCase(finding.id, host)
+    if kind and _is_accepted(finding):
         case.result = [Skipped(f"as in the baseline: {one_line(finding.message)}", "known")]
     elif kind:
         result = kind(one_line(finding.message), finding.outcome.value)
