@@ -1,13 +1,14 @@
 """What the checks of containerd, CRI-O and the kubelet have in common."""
 
-import shlex
 from collections.abc import Iterator
 
 from gpuready.check import Verdict, failed, passed, skipped, warned
+from gpuready.checks._causes import fault
 from gpuready.model import driver, toolkit
 from gpuready.model.absence import is_whole, lacks_program
 from gpuready.model.gpus import pci_gpus
 from gpuready.model.handlers import Handler, Handlers
+from gpuready.model.system import daemons
 from gpuready.model.units import live_unit, unit_files
 from gpuready.snapshot import Snapshot
 
@@ -37,24 +38,24 @@ def missing_program(host: Snapshot, handler: Handler, program: str) -> str | Non
     return f"{handler.where} runs {program}, which is missing or not executable"
 
 
-def service(host: Snapshot, unit: str, *, answers: bool, needed: bool) -> Iterator[Verdict]:
+def service(host: Snapshot, name: str, *, needed: bool, in_policy: bool) -> Iterator[Verdict]:
     """A runtime that is needed runs, and starts at boot. One that is not may be stopped."""
-    quoted = shlex.quote(unit)
+    unit = f"{name}.service"
     files = unit_files(host, unit)
     live = live_unit(host, unit) if host.live else None
     if needed and files.masked:
         yield failed(
             f"{unit} is masked",
-            f"sudo systemctl unmask {quoted} && sudo systemctl enable --now {quoted}",
+            f"sudo systemctl unmask {unit} && sudo systemctl enable --now {unit}",
         )
-    elif host.live and not (live.is_active if live else answers):
+    elif host.live and not (live.is_active if live else daemons(host, name)):
         state = live["ActiveState"] if live else "not running"
-        fix = f"sudo systemctl enable --now {quoted} || sudo journalctl -u {quoted} -n 50"
+        fix = f"sudo systemctl enable --now {unit} || sudo journalctl -u {unit} -n 50"
         if needed:
             yield failed(f"{unit} is {state}", fix)
         elif state == "failed":
             yield warned(f"{unit} has failed", fix)
     elif needed and files.fragment and not files.enabled and is_whole(host):
-        yield warned(f"{unit} does not start at boot", f"sudo systemctl enable {quoted}")
+        yield fault(in_policy, f"{unit} does not start at boot", f"sudo systemctl enable {unit}")
     elif host.live:
         yield passed(f"{unit} is running")

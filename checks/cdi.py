@@ -6,7 +6,8 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 
-from gpuready.check import Verdict, check, failed, passed, skipped, warned
+from gpuready.check import Verdict, caused_by, check, failed, passed, skipped, warned
+from gpuready.checks._presence import passed_if_shown
 from gpuready.collector.topics.cgroups import CDI_UNITS
 from gpuready.errors import NeedsLiveHost
 from gpuready.model import absence, cdi, driver, gpus, toolkit
@@ -57,8 +58,12 @@ def specs_load(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
 )
 def paths_exist(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """Every file that a CDI spec mounts or runs is on the host."""
-    for spec, in_use in cdi.loaded_specs(host):
-        yield passed("every file that the specs name is there")
+    specs = cdi.loaded_specs(host)
+    if specs:
+        every = (each for spec, _ in specs for each in _all_edits(spec))
+        named = (path for each in every for path in (*each.mounts, *each.hooks))
+        yield passed_if_shown(host, named, "every file that the specs name is there")
+    for spec, in_use in specs:
         edits = _all_edits(spec)
         missing = [path for each in edits for path in each.mounts if _is_gone(host, path)]
         missing += [p for each in edits for p in each.hooks if absence.lacks_program(host, p)]
@@ -104,8 +109,10 @@ def spec_present(host: Snapshot, policy: HostPolicy) -> Verdict:
     if not toolkit.is_present(host) or toolkit.runtime_mode(host) != "cdi":
         return skipped("the nvidia runtime is not in cdi mode")
     found = cdi.registry_of(host, "the nvidia runtime")
-    if found.specs or found.rejected:
+    if found.devices:
         return passed("the runtime has a spec to read")
+    if found.specs or found.rejected:
+        return caused_by(specs_load.id, "no spec loads")
     host.require_live("/var/run/cdi is filled at boot")
     if toolkit.is_operator_managed(host):
         return skipped("the GPU Operator writes the specs")
@@ -126,8 +133,6 @@ def refresh(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     files = unit_files(host, cdi.REFRESH_UNIT)
     if files.fragment is None or toolkit.is_operator_managed(host):
         return
-    # It runs once and ends, so inactive is its healthy state.
-    yield passed(f"{cdi.REFRESH_UNIT} has not failed")
     output = _refreshed_path(host)
     is_lost_at_boot = output.startswith("/run/") and any(
         cdi.real_path(spec.path) == output for spec, _ in cdi.loaded_specs(host)
@@ -138,6 +143,9 @@ def refresh(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     live = live_unit(host, cdi.REFRESH_UNIT)
     if live and live["ActiveState"] == "failed":
         yield warned(f"{cdi.REFRESH_UNIT} has failed; see journalctl -u {cdi.REFRESH_UNIT}")
+    else:
+        # It runs once and ends, so inactive is its healthy state.
+        yield passed(f"{cdi.REFRESH_UNIT} has not failed")
 
 
 def _all_edits(spec: Spec) -> list[Edits]:

@@ -7,8 +7,7 @@ from contextlib import suppress
 from gpuready import vendor
 from gpuready.check import Verdict, check, failed, passed, skipped, warned
 from gpuready.errors import Malformed
-from gpuready.model import cdi, containerd, docker, podman
-from gpuready.model.packages import installed_packages
+from gpuready.model import cdi, containerd, crio, docker, podman
 from gpuready.parsers.cdi import Spec
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
@@ -65,8 +64,8 @@ def _engines_with_cdi(host: Snapshot) -> dict[str, Version | None]:
             enabled = containerd.effective_config(host).cri.get("enable_cdi")
             if enabled.plain if enabled else version.major > 1:
                 engines["containerd"] = version
-    if crio := installed_packages(host).get("cri-o"):
-        engines["CRI-O"] = crio.upstream
+    if crio.is_installed(host):
+        engines["CRI-O"] = crio.crio_version(host)
     return engines
 
 

@@ -8,7 +8,12 @@ from gpuready.checks._cluster import of_the_node
 from gpuready.checks.cluster import allocatable, node_ready
 from gpuready.model import cluster, mig, pod_runtimes, toolkit
 from gpuready.model.cluster import ClusterNode, Pod, PodContainer, is_plugin_resource
-from gpuready.model.containers import given_nodes, require_spec, running_containers
+from gpuready.model.containers import (
+    REQUEST_VARIABLE,
+    given_nodes,
+    require_spec,
+    running_containers,
+)
 from gpuready.model.device_nodes import Node
 from gpuready.policy.device_plugin import ENVIRONMENT_KEY
 from gpuready.policy.host import HostPolicy
@@ -17,16 +22,14 @@ from gpuready.text import some
 from gpuready.wanted.cluster import pod_runtime
 from gpuready.wanted.offers import physical, registered_replicas
 
-VARIABLE = "NVIDIA_VISIBLE_DEVICES"
-
 
 @check(
     id="cluster.gpus-requested",
     severity="high",
-    why=f"A pod with {VARIABLE}, from its spec or its image, takes GPUs unseen by the scheduler,"
-    " which gives the same GPUs to others.",
-    fix=f"# Ask for nvidia.com/gpu under resources.limits, and take {VARIABLE} out of the spec."
-    " To close this way for good, see kubernetes.gpus-isolated.",
+    why=f"A pod with {REQUEST_VARIABLE}, from its spec or its image, takes GPUs unseen by the"
+    " scheduler, which gives the same GPUs to others.",
+    fix=f"# Ask for nvidia.com/gpu under resources.limits, and take {REQUEST_VARIABLE} out of the"
+    " spec. To close this way for good, see kubernetes.gpus-isolated.",
     requires=[node_ready.id, "toolkit.config-parses"],
 )
 @of_the_node
@@ -36,9 +39,9 @@ def gpus_requested(host: Snapshot, policy: HostPolicy, node: ClusterNode) -> Ite
     named = [(pod, each) for pod in pods for each in pod.containers if each.visible_devices]
     obeyed = [pair for pair in named if _is_obeyed(host, policy, *pair)]
     if obeyed:
-        yield failed(f"{VARIABLE} gives GPUs to {_listed(obeyed)}")
+        yield failed(f"{REQUEST_VARIABLE} gives GPUs to {_listed(obeyed)}")
     if ignored := [pair for pair in named if pair not in obeyed]:
-        yield warned(f"{VARIABLE} is set for {_listed(ignored)}, and this node ignores it")
+        yield warned(f"{REQUEST_VARIABLE} is set for {_listed(ignored)}, and this node ignores it")
     reported = {pod.label for pod, _ in obeyed}
     unasked = [
         pod.label
@@ -47,7 +50,8 @@ def gpus_requested(host: Snapshot, policy: HostPolicy, node: ClusterNode) -> Ite
     ]
     if unasked:
         yield failed(
-            f"without asking the scheduler, {some(unasked)} got GPUs, as by an image's {VARIABLE}"
+            f"without asking the scheduler, {some(unasked)} got GPUs, as by an image's"
+            f" {REQUEST_VARIABLE}"
         )
     yield passed(f"no pod takes a GPU that it did not ask for ({len(pods)} on the node)")
 

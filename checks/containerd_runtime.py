@@ -10,14 +10,13 @@ from gpuready.checks._handlers import (
     missing_program,
     service,
 )
+from gpuready.checks._presence import passed_if_shown
 from gpuready.checks.containerd import RESTART, config_parses, cri_config, cri_fault, cri_loads
 from gpuready.collector.topics.cri import CONTAINERD_CONFIG
-from gpuready.findings import Outcome
 from gpuready.model import containerd
 from gpuready.model.containerd import RUNC_SHIM, UNIT
 from gpuready.model.handlers import Handler
 from gpuready.model.pending import pending_changes
-from gpuready.model.system import daemons
 from gpuready.model.units import environment
 from gpuready.parsers.containerd import Config
 from gpuready.policy.host import HostPolicy
@@ -44,7 +43,8 @@ def handlers_work(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     if config is None:
         return
     found = containerd.handlers(config)
-    yield passed(f"handlers: {', '.join(found.by_name)}")
+    programs = (handler.binary for handler in found.by_name.values())
+    yield passed_if_shown(host, programs, f"handlers: {', '.join(found.by_name)}")
     for handler in found.by_name.values():
         is_for_gpus = handler.is_nvidia or handler.name == "nvidia"
         for fault in _faults(host, config, handler):
@@ -123,14 +123,9 @@ def default_runtime(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
 )
 def running(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """containerd is running and starts at boot, where the policy or the kubelet needs it."""
-    if not containerd.is_installed(host):
-        return
-    has_process = host.live and bool(daemons(host, "containerd"))
-    for verdict in service(
-        host, UNIT, answers=has_process, needed=needs_containerd_cri(host, policy)
-    ):
-        is_promised = policy.engines.containerd and verdict.outcome is Outcome.WARN
-        yield failed(verdict.message, verdict.fix) if is_promised else verdict
+    if containerd.is_installed(host):
+        is_needed, in_policy = needs_containerd_cri(host, policy), bool(policy.engines.containerd)
+        yield from service(host, "containerd", needed=is_needed, in_policy=in_policy)
 
 
 @check(

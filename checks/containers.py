@@ -4,12 +4,15 @@ import shlex
 from collections.abc import Iterator
 
 from gpuready.check import Verdict, caused_by, check, failed, warned
+from gpuready.checks import toolkit_config
+from gpuready.checks._causes import first_failing
 from gpuready.checks._each_container import each_container, restart_command
 from gpuready.model import toolkit
 from gpuready.model.cgroups import effective_rules
 from gpuready.model.containers import Container, given_nodes, index_mix_up, opens_any_gpu
 from gpuready.model.device_nodes import gpu_nodes, listed
 from gpuready.model.exposure import Cause, Loss, loss_at_reload, loss_so_far
+from gpuready.model.injection import NO_CGROUPS
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
 from gpuready.wanted.container_rules import declared_for, meant_to_be_denied
@@ -34,7 +37,7 @@ def can_open_gpus(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         what = f"{container.label} cannot open {listed(loss.nodes)}"
         if index_mix_up(host, container):
             yield caused_by("devices.index-not-minor", what)
-        elif loss.cause is Cause.HOOK and _hook_grants_nothing(host):
+        elif loss.cause is Cause.HOOK and _is_from_no_cgroups(host, policy):
             yield caused_by("toolkit.no-cgroups", what)
         else:
             yield failed(f"{what}: {loss.cause}", _fix(loss, is_lost=True), _evidence(loss))
@@ -95,8 +98,10 @@ def only_given_gpus(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     return each_container(host, judge, "no container can open a GPU that it was not given")
 
 
-def _hook_grants_nothing(host: Snapshot) -> bool:
-    return bool(toolkit.toolkit_config(host)["nvidia-container-cli.no-cgroups"])
+def _is_from_no_cgroups(host: Snapshot, policy: HostPolicy) -> bool:
+    """That check passes where only a rootless engine seems to use the hook."""
+    is_set = toolkit.toolkit_config(host)[NO_CGROUPS]
+    return bool(is_set and first_failing(host, policy, toolkit_config.no_cgroups))
 
 
 def _evidence(loss: Loss) -> list[str]:

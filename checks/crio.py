@@ -11,13 +11,12 @@ from gpuready.checks._handlers import (
     missing_program,
     service,
 )
+from gpuready.checks._presence import passed_if_shown
 from gpuready.collector.topics.cri import CRIO_UNREAD_FOLDER
 from gpuready.errors import Malformed
-from gpuready.findings import Outcome
 from gpuready.model import crio, toolkit
-from gpuready.model.absence import is_whole
+from gpuready.model.absence import is_whole, lacks_program
 from gpuready.model.pending import pending_changes
-from gpuready.model.system import daemons
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
 from gpuready.wanted import crio as wanted
@@ -96,7 +95,8 @@ def handlers_work(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     if not crio.is_present(host):
         return
     found = crio.handlers(host)
-    yield passed(f"handlers: {', '.join(found.by_name)}")
+    programs = (handler.binary for handler in found.by_name.values())
+    yield passed_if_shown(host, programs, f"handlers: {', '.join(found.by_name)}")
     named = crio.effective_config(host).get("default_runtime")
     if named and found.default is None:
         yield failed(f"{named.where} is {named.value!r}, which no file defines")
@@ -138,10 +138,14 @@ def nvidia_runtime(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         yield failed(missing, "gpuready apply")
     elif found.nvidia:
         yield passed("; ".join(f"{each.name} runs {each.binary}" for each in found.nvidia))
-    elif hooks := host.seen("/*/containers/oci/hooks.d/*nvidia*") + host.seen(
-        "/usr/share/containers/oci/hooks.d/*nvidia*"
-    ):
-        yield passed(f"{hooks[0]} gives pods their GPUs")
+    elif hooks := crio.nvidia_hooks(host):
+        for hook in hooks:
+            if lacks_program(host, hook.program):
+                yield failed(
+                    f"{hook.path} runs {hook.program}, which is not there",
+                    f"sudo rm {shlex.quote(hook.path)} && {nvidia_runtime.fix}",
+                )
+            yield passed_if_shown(host, [hook.program], f"{hook.path} gives pods their GPUs")
     elif pod_runtime(host, policy) == "crio":
         yield missing_nvidia_handler(host, found, missing, nvidia_runtime.fix)
 
@@ -196,10 +200,7 @@ def running(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """CRI-O is running and starts at boot, where the policy or the kubelet needs it."""
     is_needed = _is_needed(host, policy)
     if crio.is_installed(host):
-        has_process = host.live and bool(daemons(host, "crio"))
-        for verdict in service(host, crio.UNIT, answers=has_process, needed=is_needed):
-            is_promised = policy.engines.crio and verdict.outcome is Outcome.WARN
-            yield failed(verdict.message, verdict.fix) if is_promised else verdict
+        yield from service(host, "crio", needed=is_needed, in_policy=bool(policy.engines.crio))
     elif is_needed and is_whole(host) and (host.live or policy.engines.crio):
         asker = "the policy names" if policy.engines.crio else "the kubelet uses"
         yield failed(f"{asker} CRI-O, which is not installed", "# Install cri-o.")

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from gpuready.check import Verdict, caused_by, check, failed, passed, skipped, warned
+from gpuready.checks._own_service import not_enabled, wrong_file
 from gpuready.checks.containers import CHAR_LINKS_FIX
 from gpuready.checks.device_policy import DRIVER_WORKS, is_sparse
-from gpuready.collector.redact import redact
 from gpuready.errors import Unknown
 from gpuready.model import docker, toolkit
 from gpuready.model.containers import running_containers
@@ -13,14 +13,12 @@ from gpuready.model.device_allow import loaded_unit
 from gpuready.model.device_nodes import listed
 from gpuready.model.exposure import Cause, losses, needs_char_links, unlinked_nodes
 from gpuready.model.system import in_container, runs_systemd
-from gpuready.model.units import unit_files
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
 from gpuready.versions import VersionRange
 from gpuready.wanted import injection
 
 _HAS_JIT_CDI = VersionRange(">=1.18")
-_GPUS_FLAG_IS_THE_HOOK = VersionRange("<29.2")
 
 
 @check(
@@ -35,13 +33,12 @@ def boot_units(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """The units that renew GPU links and the CDI spec are installed, enabled and have run."""
     if not _is_asked_for(policy) or in_container(host) or is_sparse(host):
         return
-    files = injection.boot_files(host, policy)
-    wrong = [path for path, text in files.items() if host.text(path) != redact(text)]
-    for path in wrong:
-        yield failed(f"{path} is {'out of date' if host.exists(path) else 'missing'}")
-    for unit in () if wrong else injection.boot_units(host, policy):
-        if not unit_files(host, unit).enabled:
-            yield failed(f"{unit} is not enabled", f"systemctl enable {unit}")
+    if wrong := wrong_file(host, injection.boot_files(host, policy)):
+        yield wrong
+        return
+    for unit in injection.boot_units(host, policy):
+        if disabled := not_enabled(host, unit):
+            yield disabled
         elif host.live and not ((loaded := loaded_unit(host, unit)) and loaded.is_active):
             yield failed(f"{unit} is not active", f"systemctl restart {unit}; journalctl -u {unit}")
         else:
@@ -93,15 +90,19 @@ def injection_mode(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         yield failed(
             f"toolkit {version} has no jit-cdi mode", "# Use cdi, or toolkit 1.18 or later."
         )
-    # With a toolkit section, its own check reports the keys.
-    for key, value in ({} if policy.toolkit else injection.toolkit_keys(policy)).items():
+    for key, value in injection.toolkit_keys(policy).items():
         if (found := toolkit.toolkit_config(host)[key]) != value:
-            yield failed(f"{toolkit.config_path(host)}: {key} is {found}; wanted {value}")
+            problem = f"{toolkit.config_path(host)}: {key} is {found}; wanted {value}"
+            if policy.toolkit and not toolkit.is_operator_managed(host):
+                yield caused_by("toolkit.config-values", problem)
+                return
+            yield failed(problem)
     engine = docker.docker_version(host) if mode != "legacy" else None
     is_deployed = policy.engines.docker and injection.docker_default_runtime(policy) == "nvidia"
-    if engine and engine in _GPUS_FLAG_IS_THE_HOOK and not is_deployed:
-        default = docker.effective_settings(host).get("default-runtime", "runc")
-        if "nvidia" not in str(default):
+    if engine and engine < docker.GPUS_FLAG_TRIES_CDI and not is_deployed:
+        settings = docker.effective_settings(host)
+        if not docker.defaults_to_nvidia(settings):
+            default = settings.get("default-runtime", "runc")
             yield warned(
                 f"Docker's default runtime is {default}, so --gpus still uses the legacy hook",
                 "# Name docker under engines, with no default_runtime, and run gpuready apply.",

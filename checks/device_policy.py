@@ -69,7 +69,7 @@ def limits_match_policy(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]
             yield failed(f"{unit}: numa_local needs cgroup v2", "# Set cgroup.version: 2.")
             continue
         group = cgroups.unit_cgroup(host, unit) if host.live else None
-        for key, value in wanted.limits(host, rules).items():
+        for key, value in _limits(host, rules).items():
             views = {f"{key} in its files": device_allow.written_value(host, unit, key)}
             if group:
                 views[f"{_CGROUP_FILES[key]} now"] = group.limits.get(_CGROUP_FILES[key], "")
@@ -104,7 +104,7 @@ def containers_match_policy(host: Snapshot, policy: HostPolicy) -> Iterator[Verd
             what = f"{container.label} {wanted.in_words(host, missing, extra)}"
             if _took_indexes_for_minors(host, required, found) or index_mix_up(host, container):
                 yield caused_by("devices.index-not-minor", what)
-            elif extra == NOTHING and not container.unread and loss_so_far(host, container):
+            elif extra == NOTHING and not container.unread and _has_lost(host, policy, container):
                 yield caused_by("containers.can-open-gpus", what)
             else:
                 yield failed(what, evidence=[f"cgroup {container.cgroup}"])
@@ -182,6 +182,19 @@ def _written_rules(host: Snapshot, unit: str, rules: UnitRules) -> Verdict:
     if problems:
         return failed(f"{unit} {', '.join(problems)}", evidence=[wanted.path_of(unit)])
     return passed(f"the files of {unit} have the declared rules")
+
+
+def _limits(host: Snapshot, rules: UnitRules) -> dict[str, str]:
+    """A tree without /sys does not show what is local to a GPU, but still has the memory cap."""
+    try:
+        return wanted.limits(host, rules)
+    except NeedsLiveHost:
+        return wanted.limits(host, rules.model_copy(update={"numa_local": False}))
+
+
+def _has_lost(host: Snapshot, policy: HostPolicy, container: Container) -> bool:
+    meant = container_rules.meant_to_be_denied(host, policy, container)
+    return loss_so_far(host, container, meant) is not None
 
 
 def _cannot_tell(host: Snapshot, unit: str) -> bool:

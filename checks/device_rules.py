@@ -5,12 +5,12 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator
 
-from gpuready.check import Verdict, check, failed, passed, warned
+from gpuready.check import Verdict, check, failed, passed, unknown, warned
 from gpuready.checks._each_container import each_container, restart_command
-from gpuready.collector.topics.cgroups import HAND_MADE_GROUPS
+from gpuready.collector.topics.cgroups import HAND_MADE_GROUPS, unit_of
 from gpuready.collector.topics.units import UNITS
-from gpuready.device_rules.rules import Rule, RuleSet
-from gpuready.errors import NeedsLiveHost
+from gpuready.device_rules.rules import Access, Rule, RuleSet
+from gpuready.errors import NeedsLiveHost, Unknown
 from gpuready.model import device_allow
 from gpuready.model.cgroups import effective_rules
 from gpuready.model.containers import Container, given_nodes, opens_any_gpu, require_spec
@@ -73,6 +73,7 @@ def engine_unit_rules(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
 )
 def allow_lines_grant(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """Every DeviceAllow= that is meant for a GPU grants one."""
+    yield from _unread_units(host)
     for unit in _undeclared_units(host, policy):
         lines = _gpu_lines(host, unit)
         for setting, allowance in lines:
@@ -111,7 +112,8 @@ def wildcard_rules(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         what = (
             f"{container.label} has {'the rule ' + written[0] if written else 'no device filter'}"
         )
-        if extra := [gpu for gpu in gpu_nodes(host) if gpu not in given and gpu.is_usable(rules)]:
+        others = (gpu for gpu in gpu_nodes(host) if gpu not in given)
+        if extra := [gpu for gpu in others if gpu.access(rules) & Access.OPEN]:
             yield failed(
                 f"{what}, so it can open {listed(extra)}, which it was not given", _CONTAINER_ROUTE
             )
@@ -123,6 +125,7 @@ def wildcard_rules(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
             # A package cannot know the host's GPUs, so for its units this is the right way.
             if _is_whole_major(allowance) and not setting.path.startswith(("/usr/lib/", "/lib/")):
                 yield warned(f"{_at(setting)} permits every GPU: a group is a whole major, 195:*")
+    yield from _unread_units(host)
     yield from each_container(host, judge, "no container has a wildcard for GPUs")
 
 
@@ -158,6 +161,7 @@ def fixed_numbers(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
             for setting, allowance in lines:
                 if (rule := allowance.written_rule) and _has_dynamic_major(rule):
                     yield _fixed_in_file(host, unit, setting, rule)
+    yield from _unread_units(host)
     yield from each_container(host, judge, "no container's rule has a major that can move")
 
 
@@ -193,6 +197,16 @@ def _undeclared_units(host: Snapshot, policy: HostPolicy) -> Iterable[str]:
     """The others have checks of their own."""
     others = {*ENGINE_UNITS, *policy.devices.unit_rules}
     return [unit for unit in device_allow.units_with_rules(host) if unit not in others]
+
+
+def _unread_units(host: Snapshot) -> Iterator[Verdict]:
+    """Any of them may hold a rule."""
+    try:
+        for path, entry in host.files.items():
+            if entry.unread and unit_of(path):
+                host.text(path)
+    except Unknown as error:
+        yield unknown(str(error))
 
 
 def _at(setting: Setting) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpuready import vendor
-from gpuready.check import Verdict, check, failed, passed, unknown, warned
+from gpuready.check import Verdict, check, failed, passed, skipped, unknown, warned
 from gpuready.checks._handlers import KUBELET_CONFIG
 from gpuready.errors import Malformed
 from gpuready.model.absence import is_whole
@@ -14,6 +14,7 @@ from gpuready.snapshot import Snapshot
 from gpuready.versions import Version
 from gpuready.wanted.cluster import cluster_version, is_kubernetes_node, kubernetes_version
 
+_GIVE_VERSION = "# Give --kubernetes-version, or cluster.kubernetes.version in the policy."
 _HEADER = {"kind": "KubeletConfiguration", "apiVersion": "kubelet.config.k8s.io/"}
 _ALLOWED = {
     "cgroupDriver": ("systemd", "cgroupfs"),
@@ -69,7 +70,7 @@ def kubelet_flags(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         return
     version = kubernetes_version(host, policy)
     data = vendor.table("kubernetes")
-    yield passed("none of the removed flags and feature gates is given")
+    is_decided = True
     for given, removed, is_gate in (
         (kubelet.flags, data["removed_flags"], False),
         (kubelet.feature_gates, data["removed_feature_gates"], True),
@@ -81,6 +82,12 @@ def kubelet_flags(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
                 yield failed(f"{message}, so kubelet {version} does not start")
             elif is_gate or (cluster_version(policy) or Version(())) >= Version.of(removed[name]):
                 yield warned(f"{message}; from that release the kubelet does not start")
+            elif version is None:
+                is_decided = False
+                message += ", and this kubelet's version is not known"
+                yield unknown(message, _GIVE_VERSION) if host.live else skipped(message)
+    if is_decided:
+        yield passed("the kubelet is given nothing that its release has removed")
 
 
 @check(
@@ -112,7 +119,7 @@ def cgroup_version_suits(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict
     elif refuses is None and version is None and policy.cluster.kubernetes:
         yield unknown(
             f"the host uses cgroup v1, which Kubernetes refuses from {since}",
-            "# Give --kubernetes-version, or cluster.kubernetes.version in the policy.",
+            _GIVE_VERSION,
         )
     else:
         yield warned(f"the host uses cgroup v1, which Kubernetes refuses by default from {since}")

@@ -1,6 +1,5 @@
 """Do this node's pods get the GPUs that they ask for, and only those."""
 
-import posixpath
 import shlex
 from collections.abc import Iterator
 
@@ -19,7 +18,7 @@ from gpuready.collector.topics.cri import (
 )
 from gpuready.collector.topics.engines import DAEMON_JSON
 from gpuready.errors import Malformed
-from gpuready.model import containerd, docker, pod_runtimes, toolkit
+from gpuready.model import containerd, docker, pod_runtimes, rancher, toolkit
 from gpuready.model.absence import is_whole
 from gpuready.model.handlers import Handler, Handlers
 from gpuready.model.kubelet import find_kubelet
@@ -210,11 +209,7 @@ def _docker_handlers(host: Snapshot) -> Handlers:
 
 
 def _template(host: Snapshot, distribution: str) -> str | None:
-    if distribution == "microk8s":
-        return MICROK8S_TEMPLATE
-    return min(
-        host.glob(f"{posixpath.dirname(BUNDLED_CONFIGS[distribution])}/*.tmpl"), default=None
-    )
+    return MICROK8S_TEMPLATE if distribution == "microk8s" else rancher.template(host, distribution)
 
 
 def _source(host: Snapshot, distribution: str) -> str:

@@ -3,7 +3,8 @@
 import shlex
 from collections.abc import Iterator
 
-from gpuready.check import Verdict, check, failed, passed, skipped, warned
+from gpuready.check import Verdict, caused_by, check, failed, passed, skipped, warned
+from gpuready.checks._presence import passed_if_shown
 from gpuready.checks._wording import edit_command
 from gpuready.collector.topics.engines import OCI_HOOK_FOLDERS
 from gpuready.errors import Malformed
@@ -61,11 +62,12 @@ def runtime_exists(host: Snapshot, policy: HostPolicy) -> Verdict:
     listed = podman.settings(host).get(f"engine.runtimes.{name}")
     # Podman falls back to looking for the name itself on the PATH.
     programs = [*map(str, listed if isinstance(listed, list) else ()), name]
-    if all(absence.lacks_program(host, program) for program in programs):
+    possible = [program for program in programs if not absence.lacks_program(host, program)]
+    if not possible:
         return failed(
             f'containers.conf: engine.runtime is "{name}"; not there: {", ".join(programs)}'
         )
-    return passed(f"the default runtime {name} is there")
+    return passed_if_shown(host, possible[:1], f"the default runtime {name} is there")
 
 
 @check(
@@ -80,8 +82,9 @@ def oci_hook(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """No leftover OCI hook breaks Podman's containers."""
     if not _is_present(host):
         return
-    yield passed("no OCI hook is in the way")
-    for hook in podman.nvidia_hooks(host):
+    hooks = podman.nvidia_hooks(host)
+    yield passed_if_shown(host, (hook.program for hook in hooks), "no OCI hook is in the way")
+    for hook in hooks:
         fix = f"mv {shlex.quote(hook.path)} {shlex.quote(hook.path + '.off')}"
         if absence.lacks_program(host, hook.program):
             yield failed(f"{hook.path} runs {hook.program}, which is not there", fix)
@@ -116,8 +119,11 @@ def gpu_route(host: Snapshot, policy: HostPolicy) -> Verdict:
             f"Podman {podman.podman_version(host)} cannot read NVIDIA's CDI specs",
             f"Upgrade Podman to {podman.FIRST_WITH_CDI} or later.",
         )
-    if cdi.offers_gpus(cdi.registry_of(host, "Podman")):
+    found = cdi.registry_of(host, "Podman")
+    if any(spec.kind == cdi.GPU_KIND for spec in found.devices.values()):
         return passed(f"a CDI spec offers {cdi.GPU_KIND}")
+    if cdi.offers_gpus(found):
+        return caused_by("cdi.specs-load", f"no spec for {cdi.GPU_KIND} loads")
     host.require_live("/var/run/cdi is filled at boot")
     folders = " or ".join(podman.cdi_folders(host)) or "any folder"
     is_elsewhere = cdi.offers_gpus(cdi.registry(host))

@@ -46,7 +46,9 @@ def cri_answers(host: Snapshot, policy: HostPolicy) -> Verdict:
             return passed(f"{runtime} will start its own containerd, and find the nvidia runtime")
         return failed(f"{runtime} will find no nvidia-container-runtime when it starts")
     if live is None or not (live.served and live.ready):
-        return failed(f"{TITLES[runtime]} serves no CRI", f"sudo systemctl restart {runtime}")
+        kubelet = find_kubelet(host)
+        unit = kubelet.unit if kubelet and kubelet.distribution == runtime else runtime
+        return failed(f"{TITLES[runtime]} serves no CRI", f"sudo systemctl restart {unit}")
     if live.handlers.nvidia:
         return passed(f"{TITLES[runtime]} answers, with {live.handlers.nvidia[0].name}")
     return missing_nvidia_handler(
@@ -73,7 +75,12 @@ def kubelet_suits(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         return
     if kubelet.distribution != "kubelet":
         return
-    if own and cluster and not 0 <= cluster.numbers[1] - own.numbers[1] <= data["kubelet_lag"]:
+    if cluster and own is None:
+        yield unknown(
+            f"neither `kubelet --version` nor a package says whether the kubelet suits {cluster}",
+            "# Link the kubelet into /usr/local/bin.",
+        )
+    elif own and cluster and not 0 <= cluster.numbers[1] - own.numbers[1] <= data["kubelet_lag"]:
         yield failed(f"kubelet {own} cannot join a {cluster} cluster")
     if not unit_files(host, kubelet.unit).enabled:
         yield warned(f"{kubelet.unit} does not start at boot", "sudo systemctl enable kubelet")

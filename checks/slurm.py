@@ -71,7 +71,7 @@ def gres_matches_devices(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict
     if not driver_gpus(host) and not on_bus:
         yield caused_by("gpus.present", "the node has no GPU")
         return
-    if len(driver_gpus(host)) < len(on_bus):
+    if len(driver_gpus(host)) < sum(not gpu.is_passed_through for gpu in on_bus):
         yield caused_by("gpus.seen-by-driver", "the driver does not have every GPU")
         return
     present = {f"/dev/nvidia{gpu.minor}" for gpu in driver_gpus(host) if not gpu.excluded}
@@ -108,7 +108,9 @@ def devices_constrained(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]
         where = constrains[1].where if constrains else f"{files.folder}/cgroup.conf"
         found = constrains[0] if constrains else "not set"
         yield fault(f"{where}: ConstrainDevices is {found}; wanted yes")
-    elif files.slurm and "cgroup" not in (tasks[0] if tasks else ""):
+    elif not files.slurm:
+        yield skipped("ConstrainDevices is on, but there is no slurm.conf to show TaskPlugin")
+    elif "cgroup" not in (tasks[0] if tasks else ""):
         where = tasks[1].where if tasks else f"{files.folder}/slurm.conf"
         yield fault(f"{where}: TaskPlugin lacks task/cgroup, so ConstrainDevices does nothing")
     else:

@@ -33,6 +33,8 @@ def units_valid(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
             continue
         yield passed("the engines' units are valid")
         yield from _start_commands(files)
+        if absence.is_whole(host) and not files.assignments("Service", "ExecStart"):
+            yield failed(f"{files.fragment} has no ExecStart=", f"systemctl cat {files.name}")
         needed = files.values("Service", "EnvironmentFile")
         for each in files.assignments("Service", "EnvironmentFile"):
             is_plain_path = each.value.startswith("/") and not set(each.value) & set("%*?[ ")
@@ -71,7 +73,7 @@ def engine_order(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
             yield failed(f"{unit} lacks After={' '.join(lacking)}, which belongs in {path}")
             continue
         yield passed("the engines start after the driver's units")
-        live = live_unit(host, unit)
+        live = live_unit(host, unit) if host.live else None
         if live and not set(wanted_after) <= set(live["After"].split()):
             yield _not_loaded(host, f"systemd has not loaded the After= that {unit} has on disk")
 

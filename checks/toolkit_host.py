@@ -3,7 +3,7 @@
 from gpuready.check import Verdict, check, failed, passed, skipped, warned
 from gpuready.collector.topics.engines import SELINUX_DEVICES, SELINUX_ENFORCE, SELINUX_MODULES
 from gpuready.errors import NeedsLiveHost
-from gpuready.model import docker, injection, podman, toolkit
+from gpuready.model import containerd, crio, docker, injection, podman, toolkit
 from gpuready.model import selinux as selinux_state
 from gpuready.model.sysctl import sysctl_at_boot
 from gpuready.model.system import cgroup_version
@@ -53,7 +53,7 @@ def bpf_hardening(host: Snapshot, policy: HostPolicy) -> Verdict:
     why="The stock SELinux policy keeps a labelled container from NVIDIA's device nodes, even as"
     " root: `Failed to initialize NVML: Insufficient Permissions`. --privileged hides the cause.",
     fix="setsebool -P container_use_devices on",
-    requires=["docker.config-parses", "podman.config-parses"],
+    requires=["docker.config-parses", "podman.config-parses", "crio.config-parses"],
 )
 def selinux(host: Snapshot, policy: HostPolicy) -> Verdict:
     """SELinux lets labelled containers open the GPUs."""
@@ -100,11 +100,12 @@ def _mislabelled(nodes: list[str]) -> tuple[str, str]:
 
 
 def _engines_that_label(host: Snapshot) -> list[str]:
-    cri = host.probes.get("containerd-cri")
+    cri = host.probe("containerd-cri") if host.live and containerd.is_installed(host) else None
     labels = {
         "Docker": docker.is_present(host)
         and docker.effective_settings(host).get("selinux-enabled"),
         "Podman": podman.is_installed(host) and podman.settings(host).get("containers.label", True),
-        "containerd": cri and cri.data and cri.data.get("config", {}).get("enableSelinux"),
+        "containerd": cri and cri.get("config", {}).get("enableSelinux"),
+        "CRI-O": crio.is_installed(host) and crio.labels_containers(host),
     }
     return [engine for engine, labelled in labels.items() if labelled]

@@ -80,7 +80,10 @@ class _Test:
         return self._results(make, requests if found else [])
 
     def containerd(self) -> Dict[str, Any]:
-        status = self.gatherer.probes.get("containerd-cri", {}).get("data") or {}
+        asked = self.gatherer.probes["containerd-cri"]
+        if asked["status"] not in ("ok", "absent"):
+            raise RuntimeError("containerd did not list its handlers ({})".format(asked["status"]))
+        status = asked.get("data") or {}
         handlers = status.get("config", {}).get("containerd", {}).get("runtimes") or {}
         programs = [(each.get("options") or {}).get("BinaryName", "") for each in handlers.values()]
         runtime = min((program for program in programs if "nvidia" in program), default=None)

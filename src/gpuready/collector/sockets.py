@@ -37,7 +37,10 @@ def http_get(path: str, resource: str, timeout: float) -> str:
         response = client.getresponse()
         if response.status != 200:
             raise RuntimeError("GET {} gave HTTP {}".format(resource, response.status))
-        return response.read(MAX_REPLY_BYTES).decode("utf-8", "replace")
+        body = response.read(MAX_REPLY_BYTES + 1)
+        if response.length or len(body) > MAX_REPLY_BYTES:
+            raise _cut_short(path)
+        return body.decode("utf-8", "replace")
     finally:
         client.close()
 
@@ -86,15 +89,21 @@ def _grpc_call(path: str, method: str, message: bytes, timeout: float) -> bytes:
             head = incoming.read(9)
             if len(head) < 9 or head[3] in (_RESET, _GO_AWAY):
                 break
-            kind, flags = head[3], head[4]
-            payload = incoming.read(int.from_bytes(head[:3], "big"))
+            length, kind, flags = int.from_bytes(head[:3], "big"), head[3], head[4]
+            payload = incoming.read(length)
+            if len(payload) < length:
+                break
             if kind == _SETTINGS and not flags & _ACK:
                 connection.sendall(_frame(_SETTINGS, _ACK, 0, b""))
             if kind == _DATA:
                 body += payload
             if kind in (_DATA, _HEADERS) and flags & _END_STREAM:
                 return bytes(body)
-    raise RuntimeError("the reply from {} was cut short".format(path))
+    raise _cut_short(path)
+
+
+def _cut_short(path: str) -> RuntimeError:
+    return RuntimeError("the reply from {} was cut short".format(path))
 
 
 def _frame(kind: int, flags: int, stream: int, payload: bytes) -> bytes:

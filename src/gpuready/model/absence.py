@@ -20,6 +20,12 @@ def is_whole(host: Snapshot) -> bool:
     )
 
 
+def shows(host: Snapshot, name: str) -> bool:
+    """Whether a path or a program was seen, with any mode: a copy may have lost its own."""
+    copies = (host.files.get(posixpath.join(folder, name)) for folder in PROGRAM_FOLDERS)
+    return any(copy and copy.kind != "missing" for copy in copies)
+
+
 def lacks_path(host: Snapshot, path: str) -> bool:
     if not host.live and path.startswith(_MADE_AT_BOOT):
         return False
@@ -34,9 +40,7 @@ def lacks_program(host: Snapshot, program: str) -> bool:
         return False
     if is_whole(host):
         return host.live or not program.startswith(_MADE_AT_BOOT)
-    # A copy may have lost its mode.
-    copies = (host.files.get(posixpath.join(folder, program)) for folder in PROGRAM_FOLDERS)
-    if any(copy and copy.kind != "missing" for copy in copies):
+    if shows(host, program):
         return False
     # Of a sparse tree only the toolkit's programs are judged, where it shows what is installed.
     name = posixpath.basename(program)

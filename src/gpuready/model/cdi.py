@@ -95,8 +95,8 @@ def loaded_specs(host: Snapshot) -> list[tuple[Spec, bool]]:
 
 
 def offers_gpus(found: Registry) -> bool:
-    """Whether a spec is meant to, even if a fault in it is still to be mended."""
-    return bool(found.rejected or found.unread) or any(s.kind == GPU_KIND for s in found.specs)
+    """Whether a spec is meant to, even if cdi.specs-load fails on it."""
+    return bool(found.rejected) or any(spec.kind == GPU_KIND for spec in found.specs)
 
 
 def generated_path(variables: Mapping[str, str]) -> str:

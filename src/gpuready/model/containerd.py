@@ -8,6 +8,7 @@ from typing import Any
 from gpuready.collector.topics.cri import CONTAINERD_CONFIG
 from gpuready.model.handlers import Handler, Handlers, LiveCri
 from gpuready.model.packages import installed_packages
+from gpuready.model.program_versions import program_version
 from gpuready.model.system import find_program
 from gpuready.model.units import command_line
 from gpuready.parsers.containerd import CRI_SHORT_NAME, CRI_TABLES, CRI_URI, Config, load
@@ -29,15 +30,8 @@ def is_installed(host: Snapshot) -> bool:
     )
 
 
-@derived
 def containerd_version(host: Snapshot) -> Version | None:
-    """From the program itself where it ran, else from its package."""
-    command = host.commands.get("containerd-version")
-    printed = re.search(r"\sv?(\d+\.\d+\S*)", command.stdout) if command else None
-    if printed:
-        return Version.find(printed[1])
-    packages = installed_packages(host)
-    return next((packages[name].upstream for name in PACKAGES if name in packages), None)
+    return program_version(host, "containerd", *PACKAGES)
 
 
 def config_flag(host: Snapshot) -> str | None:

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from gpuready.collector.topics.cri import CRIO_CONFIG, CRIO_DROP_INS, CRIO_UNREAD_FOLDER
+from gpuready.collector.topics.engines import OCI_HOOK_FOLDERS
 from gpuready.model.handlers import Handler, Handlers, LiveCri
+from gpuready.model.oci_hooks import OciHook, nvidia_hooks_in
 from gpuready.model.packages import installed_packages
+from gpuready.model.program_versions import program_version
 from gpuready.model.system import find_program
 from gpuready.model.units import command_line, environment
 from gpuready.parsers.crio import combined, parse_runtime_table
@@ -32,11 +35,7 @@ def is_present(host: Snapshot) -> bool:
 
 
 def crio_version(host: Snapshot) -> Version | None:
-    printed = host.commands.get("crio-version")
-    if printed and printed.status == "ok":
-        return Version.find(printed.stdout)
-    package = installed_packages(host).get("cri-o")
-    return package.upstream if package else None
+    return program_version(host, "crio", "cri-o")
 
 
 def drop_in_folder(host: Snapshot) -> str:
@@ -147,13 +146,29 @@ def monitor_needed(host: Snapshot, config: Setting, name: str) -> str | None:
     return None if find_program(host, "conmon") else others[0]
 
 
-def _inherits(handler: Setting) -> bool:
-    inherits = handler.get("inherit_default_runtime")
-    return bool(inherits and inherits.value)
+def nvidia_hooks(host: Snapshot) -> list[OciHook]:
+    """Unlike Podman, it looks in /etc only when told to. Raises Malformed."""
+    if flag := _flag(host, "hooks-dir"):
+        return nvidia_hooks_in(host, flag.split(","))
+    named = effective_config(host).get("hooks_dir")
+    if named and isinstance(named.value, list):
+        return nvidia_hooks_in(host, named.value)
+    return nvidia_hooks_in(host, OCI_HOOK_FOLDERS[:1])
+
+
+def labels_containers(host: Snapshot) -> bool:
+    """For SELinux, which it uses wherever the host does."""
+    named = effective_config(host).get("selinux")
+    return named is None or named.value is not False
 
 
 def cgroup_manager(table: Setting) -> str:
     return _text(table, "cgroup_manager") or "systemd"
+
+
+def _inherits(handler: Setting) -> bool:
+    inherits = handler.get("inherit_default_runtime")
+    return bool(inherits and inherits.value)
 
 
 def _text(table: Setting, key: str) -> str:

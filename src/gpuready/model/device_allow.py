@@ -6,28 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuready.collector.topics.cgroups import unit_of
+from gpuready.collector.topics.units import CONTAINER_STARTERS
 from gpuready.device_rules.rules import EVERYTHING, Rule, RuleSet
 from gpuready.model.device_nodes import majors_matching
-from gpuready.model.packages import installed_packages
+from gpuready.model.program_versions import program_version
 from gpuready.model.system import runs_systemd
 from gpuready.model.units import LiveUnit, live_unit, unit_files
 from gpuready.parsers.systemd import Setting
 from gpuready.snapshot import Snapshot, derived
-from gpuready.versions import Version
 
-ENGINE_UNITS = (
-    "docker.service",
-    "containerd.service",
-    "crio.service",
-    "podman.service",
-    "kubelet.service",
-    "k3s.service",
-    "k3s-agent.service",
-    "rke2-server.service",
-    "rke2-agent.service",
-    "snap.docker.dockerd.service",
-    "snap.microk8s.daemon-containerd.service",
-)
+ENGINE_UNITS = (*CONTAINER_STARTERS, "podman.service")
 PSEUDO_DEVICES = RuleSet.allowing(
     [
         *(Rule("c", 1, minor, "rwm") for minor in (3, 5, 7, 8, 9)),
@@ -155,9 +143,7 @@ def section_of(unit: str) -> str:
     return unit.rpartition(".")[2].capitalize()
 
 
-@derived
 def reads_numbers(host: Snapshot) -> bool:
     """Whether systemd takes /dev/char/M:m for its numbers, with no such link there."""
-    printed, package = host.commands.get("systemd-version"), installed_packages(host).get("systemd")
-    version = Version.find(printed.stdout if printed else package.version if package else "")
+    version = program_version(host, "systemd", "systemd")
     return version is None or version.major >= _NUMBERS_NEED_NO_NODE

@@ -9,6 +9,7 @@ from gpuready.collector.topics.engines import DAEMON_JSON, ROOTLESS_DAEMON_JSON,
 from gpuready.errors import NeedsLiveHost
 from gpuready.model import toolkit
 from gpuready.model.packages import installed_packages
+from gpuready.model.program_versions import program_version
 from gpuready.model.system import Daemon, cgroup_version, daemons, find_program, runs_systemd
 from gpuready.model.units import command_line, unit_files
 from gpuready.parsers.dockerd import Flag, flag_settings, parse_daemon_json, parse_flags
@@ -133,14 +134,10 @@ def reads_cdi(settings: dict[str, Any], version: Version | None) -> bool:
 @derived
 def docker_version(host: Snapshot) -> Version | None:
     """Of the dockerd that the next start would run."""
-    printed = host.commands.get("dockerd-version")
     if is_snap(host) or not is_installed(host):
         info = host.probes.get("docker-info")
         return Version.find(info.data.get("ServerVersion", "")) if info and info.data else None
-    if printed and printed.status == "ok":
-        return Version.find(printed.stdout)
-    packages = installed_packages(host)
-    return next((packages[name].upstream for name in PACKAGES if name in packages), None)
+    return program_version(host, "dockerd", *PACKAGES)
 
 
 @derived

@@ -15,9 +15,9 @@ from gpuready.model.cgroups import effective_rules
 from gpuready.model.containers import Container, given_nodes, running_containers
 from gpuready.model.device_allow import reads_numbers, rules_after_reload
 from gpuready.model.device_nodes import Node, all_nodes
-from gpuready.model.packages import installed_packages
+from gpuready.model.program_versions import program_version
 from gpuready.snapshot import Snapshot
-from gpuready.versions import Version, VersionRange
+from gpuready.versions import VersionRange
 
 _RUNC_THAT_NEEDS_LINKS = VersionRange(">=1.1.3,<1.1.7")
 
@@ -128,9 +128,7 @@ def _cause(container: Container, nodes: list[Node], unit: str | None) -> Cause:
 
 def needs_char_links(host: Snapshot) -> str | None:
     """The component that hides a node from systemd unless /dev/char has a link to it."""
-    printed, packages = host.commands.get("runc-version"), installed_packages(host)
-    packaged = packages["runc"].version if "runc" in packages else ""
-    runc = Version.find(printed.stdout if printed else packaged)
+    runc = program_version(host, "runc", "runc")
     if runc and runc in _RUNC_THAT_NEEDS_LINKS:
         return f"runc {runc}"
     return None if reads_numbers(host) else "systemd before 240"

@@ -13,9 +13,11 @@ from gpuready.collector.topics.cluster import (
     RANCHER_KEYS,
 )
 from gpuready.collector.topics.cri import BUNDLED_CONFIGS, MICROK8S_TEMPLATE
+from gpuready.collector.topics.units import DISTRIBUTION_UNITS
 from gpuready.model import containerd
 from gpuready.model.absence import is_whole
 from gpuready.model.packages import installed_packages
+from gpuready.model.program_versions import program_version
 from gpuready.model.system import find_program
 from gpuready.model.units import command_line, environment, unit_files
 from gpuready.parsers.flags import is_true, parse_flags
@@ -26,20 +28,11 @@ from gpuready.versions import Version
 
 UNIT = "kubelet.service"
 # RKE2 runs a kubelet of its own, so the distributions come first.
-_TRACES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
-    "k3s": (
-        ("k3s.service", "k3s-agent.service"),
-        (BUNDLED_CONFIGS["k3s"], "/etc/rancher/k3s/config.yaml"),
-    ),
-    "rke2": (
-        ("rke2-agent.service", "rke2-server.service"),
-        (BUNDLED_CONFIGS["rke2"], "/etc/rancher/rke2/config.yaml"),
-    ),
-    "microk8s": (
-        ("snap.microk8s.daemon-containerd.service",),
-        (BUNDLED_CONFIGS["microk8s"], MICROK8S_TEMPLATE),
-    ),
-    "kubelet": ((UNIT,), (KUBEADM_CONFIG, KUBEADM_ENVIRONMENT_FILES[0])),
+_TRACES = {
+    "k3s": (BUNDLED_CONFIGS["k3s"], "/etc/rancher/k3s/config.yaml"),
+    "rke2": (BUNDLED_CONFIGS["rke2"], "/etc/rancher/rke2/config.yaml"),
+    "microk8s": (BUNDLED_CONFIGS["microk8s"], MICROK8S_TEMPLATE),
+    "kubelet": (KUBEADM_CONFIG, KUBEADM_ENVIRONMENT_FILES[0]),
 }
 _SETTINGS_BY_FLAG = {
     "cgroup-driver": "cgroupDriver",
@@ -114,11 +107,7 @@ def is_installed(host: Snapshot) -> bool:
 
 
 def kubelet_version(host: Snapshot) -> Version | None:
-    printed = host.commands.get("kubelet-version")
-    if printed and printed.status == "ok":
-        return Version.find(printed.stdout)
-    package = installed_packages(host).get("kubelet")
-    return package.upstream if package else None
+    return program_version(host, "kubelet", "kubelet")
 
 
 def runtime_in_use(host: Snapshot) -> str | None:
@@ -143,10 +132,18 @@ def runtime_in_use(host: Snapshot) -> str | None:
     return next((name for part, name in _RUNTIMES_BY_SOCKET.items() if part in endpoint), "other")
 
 
+def rancher_files(host: Snapshot, distribution: str) -> list[str]:
+    """The settings of k3s or RKE2, in load order."""
+    main = f"/etc/rancher/{distribution}/config.yaml"
+    drop_ins = [path for path in host.glob(f"{main}.d/*.y*ml") if path.endswith((".yaml", ".yml"))]
+    return [path for path in (main, *drop_ins) if host.exists(path)]
+
+
 @derived
 def _installed(host: Snapshot) -> list[tuple[str, str]]:
     found = []
-    for name, (units, files) in _TRACES.items():
+    for name, files in _TRACES.items():
+        units = DISTRIBUTION_UNITS.get(name, (UNIT,))
         present = [unit for unit in units if unit_files(host, unit).fragment]
         has_program = name == "kubelet" and (find_program(host, name) or _is_hinted_at(host))
         if not present and (has_program or _is_there_without_a_unit(host, name, files)):
@@ -202,9 +199,8 @@ def _add_own_files(host: Snapshot, kubelet: Kubelet) -> None:
 
 
 def _add_rancher_files(host: Snapshot, kubelet: Kubelet) -> None:
-    main = f"/etc/rancher/{kubelet.distribution}/config.yaml"
     given: list[tuple[str, Any, str]] = []
-    for path in (main, *host.glob(f"{main}.d/*.y*ml")):
+    for path in rancher_files(host, kubelet.distribution):
         for key, value in parse_mapping(host.text(path) or "", path).items():
             # A later file replaces a list, unless its key ends in a plus.
             given = [each for each in given if each[0] != key]

@@ -1,14 +1,11 @@
 """Podman's system-wide settings, and the OCI hooks that it would run."""
 
-import glob
-import json
-import posixpath
-from dataclasses import dataclass
 from typing import Any
 
 from gpuready.collector.topics.engines import CDI_FOLDERS, OCI_HOOK_FOLDERS, PODMAN_CONFIGS
-from gpuready.errors import Malformed
+from gpuready.model.oci_hooks import OciHook, nvidia_hooks_in
 from gpuready.model.packages import installed_packages
+from gpuready.model.program_versions import program_version
 from gpuready.model.system import find_program
 from gpuready.parsers.dotted_toml import parse_dotted_toml
 from gpuready.snapshot import Snapshot, derived
@@ -20,22 +17,12 @@ _HEEDS_CDI_SPEC_DIRS = Version.of("5.5")
 _READS_ONLY_ETC = VersionRange("5.5")
 
 
-@dataclass(frozen=True)
-class OciHook:
-    path: str
-    program: str
-
-
 def is_installed(host: Snapshot) -> bool:
     return bool(find_program(host, "podman")) or "podman" in installed_packages(host)
 
 
 def podman_version(host: Snapshot) -> Version | None:
-    printed = host.commands.get("podman-version")
-    if printed and printed.status == "ok":
-        return Version.find(printed.stdout)
-    package = installed_packages(host).get("podman")
-    return package.upstream if package else None
+    return program_version(host, "podman", "podman")
 
 
 def config_files(host: Snapshot) -> list[str]:
@@ -75,25 +62,6 @@ def cdi_folders(host: Snapshot) -> list[str]:
 
 @derived
 def nvidia_hooks(host: Snapshot) -> list[OciHook]:
-    """The prestart hooks that gave Podman its GPUs before CDI. Raises Malformed."""
-    folders = settings(host).get("engine.hooks_dir") or OCI_HOOK_FOLDERS
-    # A later folder's file replaces one of the same name.
-    by_name = {
-        posixpath.basename(path): path
-        for folder in folders
-        if isinstance(folder, str)
-        for path in host.glob(f"{glob.escape(posixpath.normpath(str(folder)))}/*.json")
-    }
-    texts = {path: host.text(path) or "" for path in by_name.values()}
-    return [_hook(path, text) for path, text in texts.items() if "nvidia" in text]
-
-
-def _hook(path: str, text: str) -> OciHook:
-    try:
-        hook = json.loads(text)["hook"]
-        # Version 0.1.0 of the format has the path alone.
-        return OciHook(path, hook if isinstance(hook, str) else str(hook["path"]))
-    except json.JSONDecodeError as error:
-        raise Malformed(path, f"not JSON: {error.msg.lower()}", error.lineno) from None
-    except (KeyError, TypeError, ValueError, RecursionError):
-        raise Malformed(path, "names no hook.path") from None
+    """Raises Malformed."""
+    named = settings(host).get("engine.hooks_dir")
+    return nvidia_hooks_in(host, named if named and isinstance(named, list) else OCI_HOOK_FOLDERS)

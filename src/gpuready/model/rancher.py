@@ -4,9 +4,10 @@ import posixpath
 import re
 
 from gpuready.collector.topics.cri import BUNDLED_CONFIGS
+from gpuready.collector.topics.units import DISTRIBUTION_UNITS
 from gpuready.model import pod_runtimes
 from gpuready.model.handlers import Handlers
-from gpuready.model.kubelet import Value
+from gpuready.model.kubelet import Value, rancher_files
 from gpuready.model.units import command_line, environment, live_unit, unit_files
 from gpuready.parsers.flags import last_value
 from gpuready.parsers.kubelet import parse_mapping
@@ -14,16 +15,12 @@ from gpuready.snapshot import Snapshot
 
 TITLES = {"k3s": "k3s", "rke2": "RKE2"}
 DEFAULT_KEY = "default-runtime"
-_UNITS = {
-    "k3s": ("k3s.service", "k3s-agent.service"),
-    "rke2": ("rke2-agent.service", "rke2-server.service"),
-}
 # The first that exists is used.
 _TEMPLATES = ("config-v3.toml.tmpl", "config.toml.tmpl")
 
 
 def installed_units(host: Snapshot, name: str) -> list[str]:
-    found = (unit_files(host, unit) for unit in _UNITS[name])
+    found = (unit_files(host, unit) for unit in DISTRIBUTION_UNITS[name])
     return [files.name for files in found if files.fragment and not files.masked]
 
 
@@ -43,13 +40,6 @@ def is_active(host: Snapshot, unit: str) -> bool:
 
 def config_path(name: str) -> str:
     return f"/etc/rancher/{name}/config.yaml"
-
-
-def config_files(host: Snapshot, name: str) -> list[str]:
-    """In load order."""
-    main = config_path(name)
-    drop_ins = [path for path in host.glob(f"{main}.d/*.y*ml") if path.endswith((".yaml", ".yml"))]
-    return [path for path in (main, *drop_ins) if host.exists(path)]
 
 
 def moved_config(host: Snapshot, name: str) -> str | None:
@@ -88,7 +78,7 @@ def default_runtime_flag(host: Snapshot, name: str) -> str | None:
 
 def file_with_default(host: Snapshot, name: str) -> str | None:
     """The last that sets it, which wins."""
-    paths = config_files(host, name)
+    paths = rancher_files(host, name)
     setting = [path for path in paths if DEFAULT_KEY in parse_mapping(host.text(path) or "", path)]
     return setting[-1] if setting else None
 

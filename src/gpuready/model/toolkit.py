@@ -7,6 +7,7 @@ from gpuready import vendor
 from gpuready.collector.topics.engines import OPERATOR_CONFIG, OPERATOR_FOLDER, TOOLKIT_CONFIG
 from gpuready.errors import Malformed
 from gpuready.model.packages import Package, installed_packages
+from gpuready.model.program_versions import program_version
 from gpuready.model.system import find_program
 from gpuready.parsers.dotted_toml import parse_dotted_toml
 from gpuready.snapshot import Snapshot, derived
@@ -57,10 +58,7 @@ def toolkit_version(host: Snapshot) -> Version | None:
     for name in (BASE_PACKAGE, "nvidia-container-toolkit"):
         if name in packages:
             return packages[name].upstream
-    printed = host.commands.get("nvidia-ctk-version")
-    if printed and printed.status == "ok" and is_installed(host):
-        return Version.find(printed.stdout)
-    return None
+    return program_version(host, "nvidia-ctk") if is_installed(host) else None
 
 
 def runtime_path(host: Snapshot) -> str | None:

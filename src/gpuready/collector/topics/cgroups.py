@@ -9,7 +9,7 @@ from typing import Any, Callable, Dict, Iterable, List, Optional, Set, Tuple
 
 from .. import containers
 from ..gatherer import Gatherer
-from .driver import forbid_module_loading, nvidia_smi
+from .driver import start_nvidia_smi
 from .units import UNIT_FOLDERS, drop_in_folders
 
 LINKS_SERVICE = "gpuready-device-links.service"
@@ -28,6 +28,7 @@ HAND_MADE_GROUPS = ("gpu-demo", "gpu.slice", "k8s.gpu", "docker_gpu_limit")
 LIMIT_FILES = ("memory.max", "memory.current", "cpuset.cpus", "cpuset.mems")
 V1_LIMIT_FILES = ("memory.limit_in_bytes", "memory.usage_in_bytes")
 _GPU_RULE = re.compile(rb"DeviceAllow\s*=.*(nvidia|gpuready|/dev/char/|char-\d|195)")
+_ANY_RULE = re.compile(rb"Device(Allow|Policy)\s*=")
 _UNIT_OF_PATH = re.compile(r".*/system(?:\.control)?/([^/]+\.(?:service|slice))(?:\.d/[^/]+)?")
 
 ReadFilters = Callable[[str], List[Tuple[str, bytes]]]
@@ -55,7 +56,7 @@ def files(gatherer: Gatherer) -> None:
 def live(gatherer: Gatherer) -> None:
     gatherer.probe("cgroups", lambda: survey(gatherer))
     if any("/mig/gi" in path for path in gatherer.files.copy()):
-        gatherer.background(_list_mig_devices, gatherer)
+        start_nvidia_smi(gatherer, "nvidia-smi-list", "-L")
 
 
 def unit_of(path: str) -> Optional[str]:
@@ -152,15 +153,20 @@ def _units_with_gpu_rules(gatherer: Gatherer) -> Set[str]:
     for folder in {gatherer.tree.resolve(folder) for folder in UNIT_FOLDERS}:
         for pattern in ("/*.service", "/*.slice", "/*.d/*.conf"):
             for path in gatherer.tree.expand(folder + pattern, lambda path, error: None):
-                with contextlib.suppress(OSError):
-                    if _GPU_RULE.search(_start_of(gatherer, path)):
-                        units.add(unit_of(path))
-    return set(filter(None, units))
+                unit = unit_of(path)
+                if unit and _may_hold_rule(gatherer, path, unit):
+                    units.add(unit)
+    return units
 
 
-def _start_of(gatherer: Gatherer, path: str) -> bytes:
-    is_file = os.path.isfile(gatherer.tree.local_path(path))
-    return gatherer.tree.read(path, 1024 * 1024) if is_file else b""
+def _may_hold_rule(gatherer: Gatherer, path: str, unit: str) -> bool:
+    """On a slice any rule counts, since it takes the GPUs that it does not name."""
+    try:
+        is_file = os.path.isfile(gatherer.tree.local_path(path))
+        start = gatherer.tree.read(path, 1024 * 1024) if is_file else b""
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return bool((_ANY_RULE if unit.endswith(".slice") else _GPU_RULE).search(start))
 
 
 def _stat_allowed_paths(gatherer: Gatherer, text: str) -> None:
@@ -177,8 +183,3 @@ def _show_units(gatherer: Gatherer, units: Iterable[str]) -> Set[str]:
     shown = gatherer.run("systemctl-show-devices", argv).get("stdout", "")
     _stat_allowed_paths(gatherer, shown)
     return set(re.findall(r"(?m)^ControlGroup=(/.+)", shown))
-
-
-def _list_mig_devices(gatherer: Gatherer) -> None:
-    forbid_module_loading()
-    gatherer.run("nvidia-smi-list", [*nvidia_smi(gatherer), "-L"])

@@ -18,18 +18,22 @@ UNIT_FOLDERS = (
     "/usr/lib/systemd/system",
     "/lib/systemd/system",
 )
-UNITS = (
+DISTRIBUTION_UNITS = {
+    "k3s": ("k3s.service", "k3s-agent.service"),
+    "rke2": ("rke2-agent.service", "rke2-server.service"),
+    "microk8s": ("snap.microk8s.daemon-containerd.service",),
+}
+CONTAINER_STARTERS = (
     "docker.service",
+    "snap.docker.dockerd.service",
     "containerd.service",
     "crio.service",
-    "podman-restart.service",
     "kubelet.service",
-    "k3s.service",
-    "k3s-agent.service",
-    "rke2-server.service",
-    "rke2-agent.service",
-    "snap.docker.dockerd.service",
-    "snap.microk8s.daemon-containerd.service",
+    *(unit for units in DISTRIBUTION_UNITS.values() for unit in units),
+)
+UNITS = (
+    *CONTAINER_STARTERS,
+    "podman-restart.service",
     "slurmd.service",
     "nvidia-persistenced.service",
     "nvidia-fabricmanager.service",
