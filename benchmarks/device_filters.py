@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from gpuready.audit import audit
 from gpuready.checks import builtin_checks
 from gpuready.model.access_listing import access_listing
-from gpuready.model.cgroups import effective_rules
+from gpuready.model.cgroups import effective_rules, interpreted
 from gpuready.model.containers import running_containers
 from gpuready.policy.host import BASELINE
 from gpuready.remote.bundle import collector_program
@@ -65,6 +65,7 @@ def file_tree(folder: Path, count: int):
         containers.refresh()
         collecting = time.process_time() - started
         snapshot = with_evidence(base, host.data("cgroups"))
+        interpreted.cache_clear()
         started = time.process_time()
         findings = audit(snapshot, BASELINE, CHECKS).findings
         listing = access_listing(snapshot, ())
@@ -94,6 +95,7 @@ def in_guest(guest: Guest) -> dict[int, list[tuple[float, float]]]:
     def measure(count: int) -> tuple[float, float]:
         collecting, data = json.loads(guest.run("python3 -", input=program).stdout)
         snapshot = with_evidence(base, data)
+        interpreted.cache_clear()
         started = time.process_time()
         rules = [effective_rules(snapshot, each.cgroup) for each in running_containers(snapshot)]
         assert len(rules) == count

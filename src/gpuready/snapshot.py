@@ -137,7 +137,7 @@ class Snapshot(Record):
             return None
         if entry.text is None:
             reason = entry.unread or ("not gathered" if entry.kind == "file" else "not a file")
-            raise self._could_not_read(path, reason)
+            raise self.could_not_read(path, reason)
         return entry.text
 
     def kernel_text(self, path: str) -> str | None:
@@ -179,9 +179,9 @@ class Snapshot(Record):
             self.require_live(name)
             raise Unknown(f"{name} was not gathered")
         if probe.status == "denied":
-            raise self._could_not_read(name, "permission denied")
+            raise self.could_not_read(name, "permission denied")
         if probe.status in ("failed", "timed-out"):
-            raise self._could_not_read(name, probe.error or "no answer within the time limit")
+            raise self.could_not_read(name, probe.error or "no answer within the time limit")
         return probe.data
 
     def require_live(self, what: str) -> None:
@@ -196,12 +196,12 @@ class Snapshot(Record):
         parts = pattern.split("/")
         for path, reason in self.blocked.items():
             if _matches(path, "/".join(parts[: path.count("/") + 1])):
-                raise self._could_not_read(path, reason)
+                raise self.could_not_read(path, reason)
         literal, wildcards = _search_index(self)
         if pattern not in literal and not _is_covered(pattern, wildcards.get(len(parts), ())):
             raise Unknown(f"{pattern} was not gathered")
 
-    def _could_not_read(self, what: str, reason: str) -> Unknown:
+    def could_not_read(self, what: str, reason: str) -> Unknown:
         hint = " (run as root, or with --sudo)" if self.uid and "permi" in reason else ""
         return Unknown(f"could not read {what}: {reason}{hint}")
 

@@ -58,14 +58,13 @@ def effective_rules(host: Snapshot, path: str) -> RuleSet:
 
 def rules_of(host: Snapshot, group: Cgroup) -> RuleSet:
     if group.unread is not None:
-        hint = " (run as root, or with --sudo)" if host.uid and "permi" in group.unread else ""
-        raise Unknown(f"could not read the device rules of {group.path}: {group.unread}{hint}")
+        raise host.could_not_read(f"the device rules of {group.path}", group.unread)
     if group.listed is not None:
         try:
             return RuleSet.allowing(map(Rule.parse, group.listed.splitlines()))
         except ValueError as error:
             raise Malformed(f"{group.path}/devices.list", str(error)) from None
-    answers = [_interpreted(_programs(host)[digest]) for digest in group.programs]
+    answers = [interpreted(_programs(host)[digest]) for digest in group.programs]
     for answer in answers:
         if isinstance(answer, str):
             raise Unknown(f"a device filter of {group.path} cannot be judged: {answer}")
@@ -83,7 +82,7 @@ def _programs(host: Snapshot) -> dict[str, str]:
 
 
 @functools.lru_cache(maxsize=512)
-def _interpreted(program: str) -> RuleSet | str:
+def interpreted(program: str) -> RuleSet | str:
     """A refusal is kept too: many cgroups, on many hosts, share a program."""
     try:
         return interpret(bytes.fromhex(program))

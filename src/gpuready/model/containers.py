@@ -123,8 +123,7 @@ def _container(found: dict[str, Any]) -> Container:
 
 def require_spec(host: Snapshot, container: Container) -> None:
     if container.unread:
-        hint = " (run as root, or with --sudo)" if host.uid and "permi" in container.unread else ""
-        raise Unknown(f"could not read the spec of {container.label}: {container.unread}{hint}")
+        raise host.could_not_read(f"the spec of {container.label}", container.unread)
 
 
 @derived

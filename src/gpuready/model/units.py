@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gpuready.collector.topics.units import UNIT_FOLDERS, drop_in_folders
 from gpuready.errors import Unknown
-from gpuready.model.system import runs_systemd
+from gpuready.model.system import drop_ins_in_effect, runs_systemd
 from gpuready.parsers.systemd import (
     Setting,
     effective_values,
@@ -68,23 +68,22 @@ def unit_files(host: Snapshot, unit: str) -> UnitFiles:
     candidates = (f"{folder}/{name}" for name in names for folder in UNIT_FOLDERS)
     fragment = next((path for path in candidates if host.exists(path)), None)
 
-    # Of drop-ins with one file name, only the first found counts.
-    by_file_name: dict[str, str] = {}
     *own_folders, type_folder = drop_in_folders(unit)
-    for group in (own_folders, [type_folder]):
-        for folder in UNIT_FOLDERS:
-            for name in group:
-                for path in host.glob(f"{folder}/{glob.escape(name)}/*.conf"):
-                    by_file_name.setdefault(posixpath.basename(path), path)
-    drop_ins = tuple(by_file_name[name] for name in sorted(by_file_name) if name[0] != ".")
+    drop_ins = drop_ins_in_effect(
+        path
+        for group in (own_folders, [type_folder])
+        for folder in UNIT_FOLDERS
+        for name in group
+        for path in host.glob(f"{folder}/{glob.escape(name)}/*.conf")
+    )
 
-    paths = (fragment, *drop_ins) if fragment else drop_ins
+    paths = [fragment, *drop_ins] if fragment else drop_ins
     return UnitFiles(
         unit,
         fragment,
         masked=fragment is not None and host.text(fragment) == "",
         enabled=unit in _enabled_units(host),
-        drop_ins=drop_ins,
+        drop_ins=tuple(drop_ins),
         settings=tuple(
             setting for path in paths for setting in parse_unit_file(host.text(path) or "", path)
         ),
