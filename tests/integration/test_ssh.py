@@ -3,12 +3,11 @@
 import os
 import shlex
 import signal
-import socket
 import subprocess
 
 import pytest
 
-from tests.support.command_line import GPUREADY, REPOSITORY, environment, run, run_program
+from tests.support.command_line import GPUREADY, REPOSITORY, run, run_program, start
 from tests.support.healthy_driver import DRIVER, smi_xml
 from tests.support.sshd import Sshd, free_port, new_key, public_half, wait_for
 
@@ -84,7 +83,7 @@ def test_a_saved_snapshot_gives_the_live_report(gpuready, sshd, tmp_path):
     assert live.findings(sshd.address) == saved.findings(sshd.address)
     assert "Connection refused" in saved.findings(dead)["host.reachable"]["message"]
     assert live.status == saved.status != 0
-    assert live.err == ""
+    assert f"{dead}: unreachable: could not connect" in live.err
     assert (tmp_path / ".ssh/known_hosts").read_text() == sshd.known_host
 
 
@@ -161,24 +160,6 @@ def test_a_jump_host_in_ssh_config_works_and_never_asks(gpuready, sshd, bastion,
     (tmp_path / "known").write_text(bastion.known_host)
     assert "host.reachable" not in gpuready(*arguments).findings()
     assert (bastion.logins, sshd.logins) == (1, 1)
-
-
-def test_silent_hosts_are_waited_for_together(tmp_path, key):
-    with socket.create_server(("127.0.0.1", 0), backlog=32) as server:
-        inventory = inventory_of(tmp_path, 12, server.getsockname()[1])
-        process = start(tmp_path, "check", inventory, "--key", key, "--connect-timeout", "3")
-        server.settimeout(60)
-        waiting = [server.accept()[0] for _ in range(12)]
-        for connection in waiting:
-            connection.recv(1024)
-            connection.setblocking(False)
-            with pytest.raises(BlockingIOError):  # The first has not yet been given up on.
-                connection.recv(1)
-        out, err = process.communicate(timeout=60)
-        for connection in waiting:
-            connection.close()
-    assert (process.returncode, err) == (3, "")
-    assert "no SSH greeting" in out and "12 hosts: 12 unreachable" in out
 
 
 def test_a_host_without_python(gpuready, sshd, tmp_path):
@@ -278,14 +259,3 @@ def test_the_example_ci_job(sshd, key, tmp_path):
     assert run_program([*job, "--known-hosts", "known"], cwd=tmp_path, home=tmp_path).status == 0
     kept = {path.name for path in (tmp_path / "reports").iterdir()}
     assert kept == {"junit.xml", "gpuready.sarif", "summary.md", "snapshots"}
-
-
-def start(home, *arguments):
-    return subprocess.Popen(
-        [*GPUREADY, *arguments],
-        env=environment(home),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-    )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -55,6 +56,24 @@ def run_program(argv, *, cwd=None, home=None, env=None, stdin=""):
 def run(*arguments, **options):
     """In a process of its own, as anything that loads pyinfra must be: gevent patches it."""
     return run_program([*GPUREADY, *arguments], **options)
+
+
+def start(home, *arguments, before=lambda: None):
+    """In the background and a process group of its own, and open to Ctrl-C."""
+
+    def prepare():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        before()
+
+    return subprocess.Popen(
+        [*GPUREADY, *map(str, arguments)],
+        env=environment(home),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=prepare,
+    )
 
 
 def run_here(capsys, *arguments):

@@ -28,7 +28,7 @@ def free_port():
 
 
 class Sshd:
-    def __init__(self, folder, key):
+    def __init__(self, folder, key, startups=2000):
         if not SSHD:
             pytest.skip("sshd is not installed")
         folder.mkdir()
@@ -42,6 +42,10 @@ class Sshd:
             f"AuthorizedKeysFile {key}.pub\nStrictModes no\nUsePAM no\nPasswordAuthentication no\n"
             f"KbdInteractiveAuthentication no\nForceCommand /bin/sh {folder}/login.sh\n"
             "PermitOpen 127.0.0.1:*\n"
+            # One server may stand for a whole fleet.
+            f"MaxStartups {startups}\nLogLevel VERBOSE\n"
+            # Keeps bash from running the user's own ~/.bashrc at each command.
+            "SetEnv SHLVL=2\n"
         )
         if os.geteuid() == 0:
             os.makedirs("/run/sshd", exist_ok=True)
@@ -60,6 +64,10 @@ class Sshd:
     @property
     def logins(self):
         return self._log.read_text().count("Accepted publickey")
+
+    @property
+    def commands(self):
+        return self._log.read_text().count("Starting session")
 
     def stop(self):
         self._process.terminate()

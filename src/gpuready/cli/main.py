@@ -1,5 +1,6 @@
 """The `gpuready` command: finds a subcommand, and turns every ending into an exit status."""
 
+import gc
 import importlib
 import os
 import sys
@@ -98,7 +99,11 @@ def main(arguments: list[str]) -> int:
 
 def run() -> NoReturn:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(main(sys.argv[1:]))
+    # With the default, a fifth of the start goes to looking for garbage among the imports.
+    gc.set_threshold(50_000)
+    status = main(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
 
 
 def _complain(message: str, status: int) -> int:

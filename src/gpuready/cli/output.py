@@ -2,7 +2,8 @@
 
 import importlib
 import os
-from collections.abc import Callable, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from gpuready.yaml_file import did_you_mean
 
 FORMATS = ("terminal", "json", "junit", "sarif", "markdown", "html", "prometheus")
 
-Renderer = Callable[[Sequence[HostReport]], str]
+Renderer = Callable[[Sequence[HostReport]], str | Iterable[str]]
+"""Gives the whole text, or its pieces."""
 
 
 @dataclass(frozen=True)
@@ -49,24 +51,42 @@ class Output:
         """Returns the exit status. `own` replaces a format's renderer, as in `terminal=...`."""
         for path, name in self.destinations().items():
             text = own[name](reports) if name in own else self._render(name, reports)
+            pieces = [text] if isinstance(text, str) else text
             if path is None:
-                show(text)
-                continue
-            # Renamed into place, since node_exporter may read at any moment.
-            atomic = path.is_file() or not path.exists()
-            with click.open_file(path, "w", "utf-8", atomic=atomic) as file:
-                file.write(click.unstyle(text))
+                for piece in pieces:
+                    show(piece)
+            else:
+                _write_file(path, map(click.unstyle, pieces))
         return exit_status(reports, self.fail_on)
 
-    def _render(self, name: str, reports: Sequence[HostReport]) -> str:
-        module = "json_report" if name == "json" else name
+    def _render(self, name: str, reports: Sequence[HostReport]) -> str | Iterable[str]:
+        file = "json_report" if name == "json" else name
+        module = importlib.import_module(f"gpuready.reports.{file}")
         settings: dict[str, list[object]] = {"terminal": [self.verbose], "junit": [self.fail_on]}
-        render = importlib.import_module(f"gpuready.reports.{module}").render
-        return str(render(reports, *settings.get(name, ())))
+        render: Callable[..., Iterable[str]] = getattr(module, "pieces", None) or module.render
+        return render(reports, *settings.get(name, ()))
 
 
 def show(text: str) -> None:
     click.echo(text, nl=False, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def _write_file(path: Path, pieces: Iterable[str]) -> None:
+    """Whole or not at all: node_exporter may read at any moment, and a run may be interrupted."""
+    if path.exists() and not path.is_file():
+        with path.open("w", encoding="utf-8") as device:
+            device.writelines(pieces)
+        return
+    path = path.resolve()
+    staged = path.with_name(f".gpuready-{os.urandom(6).hex()}")
+    try:
+        with staged.open("x", encoding="utf-8") as file:
+            if path.exists():
+                shutil.copymode(path, staged)
+            file.writelines(pieces)
+        staged.replace(path)
+    finally:
+        staged.unlink(missing_ok=True)
 
 
 def _writable(file: str) -> Path:

@@ -205,7 +205,7 @@ def _transport(host: Host) -> paramiko.Transport | None:
 
 
 def _close(host: Host) -> None:
-    """pyinfra leaves the client open, and the one to a ProxyJump host in ssh_config."""
+    """pyinfra leaves the client open, and what ssh_config's ProxyJump or ProxyCommand opened."""
     client = getattr(host.connector, "client", None)
     if client is None:
         return
@@ -213,3 +213,7 @@ def _close(host: Host) -> None:
     client.close()
     if isinstance(tunnel, paramiko.Channel) and not jump_hosts(host.data.dict()):
         tunnel.get_transport().close()
+    if isinstance(tunnel, paramiko.ProxyCommand):
+        for pipe in (tunnel.process.stdin, tunnel.process.stdout, tunnel.process.stderr):
+            if pipe:
+                pipe.close()

@@ -22,6 +22,7 @@ def install() -> None:
     vars(client)["input"] = lambda prompt: "n"
     vars(client)["get_host_keys"] = _known_hosts
     vars(pyinfra.connectors.util)["read_buffer"] = _read_any_bytes
+    paramiko.ProxyCommand.close = _end_proxy  # type: ignore[method-assign]
     # Every Inventory searches the installed packages for these, and each host has its own.
     for name in ("get_all_connectors", "get_execution_connectors"):
         vars(pyinfra.api.inventory)[name] = functools.cache(getattr(connectors, name))
@@ -29,6 +30,12 @@ def install() -> None:
     for name in ("paramiko", "pyinfra"):
         logging.getLogger(name).addHandler(logging.NullHandler())
     gevent.get_hub().exception_stream = None
+
+
+def _end_proxy(self: paramiko.ProxyCommand) -> None:
+    """paramiko signals the pid, twice, even when the command has ended and the pid is free."""
+    with contextlib.suppress(ProcessLookupError):
+        self.process.terminate()
 
 
 def _read_any_bytes(name: str, stream: Any, *arguments: Any, **options: Any) -> None:

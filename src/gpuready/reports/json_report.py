@@ -2,14 +2,20 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gpuready.findings import HostReport
 
+_flat = json.JSONEncoder(ensure_ascii=False).encode
+
 
 def render(reports: Sequence[HostReport]) -> str:
-    return hosts_document(map(host_fields, reports))
+    return "".join(pieces(reports))
+
+
+def pieces(reports: Sequence[HostReport]) -> Iterator[str]:
+    return document_pieces(map(host_fields, reports))
 
 
 def host_fields(report: HostReport) -> dict[str, Any]:
@@ -24,8 +30,35 @@ def host_fields(report: HostReport) -> dict[str, Any]:
 
 def hosts_document(hosts: Iterable[Mapping[str, Any]], **more: object) -> str:
     """What every command prints for `--format json`."""
-    text = json.dumps({"format": 1, **more, "hosts": list(hosts)}, indent=2, ensure_ascii=False)
-    return re.sub(r"[^\n -~]", _escaped, text) + "\n"
+    return "".join(document_pieces(hosts, **more))
+
+
+def document_pieces(hosts: Iterable[Mapping[str, Any]], **more: object) -> Iterator[str]:
+    """A host at a time: the whole is 500 MB for 10,000 of them."""
+    head = "".join(f"  {_flat(key)}: {_flat(value)},\n" for key, value in more.items())
+    yield _ascii(f'{{\n  "format": 1,\n{head}  "hosts": [')
+    for number, host in enumerate(hosts):
+        yield _ascii(f"{',' * bool(number)}\n    {_laid_out(host, '    ', depth=2)}")
+    yield "\n  ]\n}\n"
+
+
+def _laid_out(value: object, indent: str, depth: int) -> str:
+    """Each finding is one line. json's own `indent` would make it several times as slow."""
+    if not (depth and isinstance(value, dict | list | tuple) and value):
+        return _flat(value)
+    inner = indent + "  "
+    if isinstance(value, dict):
+        brackets = "{}"
+        items = [
+            f"{_flat(key)}: {_laid_out(each, inner, depth - 1)}" for key, each in value.items()
+        ]
+    else:
+        brackets, items = "[]", [_laid_out(each, inner, depth - 1) for each in value]
+    return f"{brackets[0]}\n{inner}" + f",\n{inner}".join(items) + f"\n{indent}{brackets[1]}"
+
+
+def _ascii(text: str) -> str:
+    return re.sub(r"[^\n -~]", _escaped, text)
 
 
 def _escaped(match: re.Match[str]) -> str:
