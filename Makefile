@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test lint lab lab-all lab-tools
+.PHONY: demo test lint lab lab-all lab-tools bench
 
 demo: .venv/installed
 	@$(BIN)/gpuready demo
@@ -13,6 +13,7 @@ test: .venv/installed
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy --strict src
 
 lab-tools:
@@ -23,6 +24,11 @@ lab: .venv/installed lab-tools
 
 lab-all: .venv/installed lab-tools
 	$(SUDO) $(BIN)/pytest tests/lab tests/integration/test_drain_*.py --durations=15
+
+bench: .venv/installed lab-tools
+	status=0; for name in fleet compliant_apply html_report device_filters redaction; do \
+		$(SUDO) $(BIN)/python -m benchmarks.$$name || status=1; \
+	done; exit $$status
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-SAMPLE_SECONDS = 0.25
+SAMPLE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Run:
 def measure(
     argv: Sequence[object], env: Mapping[str, str] | None = None, limit: float | None = None
 ) -> Run:
-    """Past `limit` seconds, the command gets a SIGTERM."""
+    """Past `limit` seconds, the command is interrupted."""
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         start, ended, samples = time.perf_counter(), threading.Event(), [0]
         process = subprocess.Popen(
@@ -36,17 +36,22 @@ def measure(
             stdin=subprocess.DEVNULL,
             stdout=stdout,
             stderr=stderr,
+            start_new_session=True,
             env={**os.environ, **(env or {})},
         )
 
         def watch() -> None:
             while not ended.wait(SAMPLE_SECONDS):
-                samples.append(_tree_kb(process.pid))
+                samples.append(_session_kb(process.pid))
                 if limit and time.perf_counter() - start > limit:
-                    os.kill(process.pid, signal.SIGTERM)
+                    os.killpg(process.pid, signal.SIGINT)
 
         threading.Thread(target=watch, daemon=True).start()
-        _, status, usage = os.wait4(process.pid, 0)
+        try:
+            _, status, usage = os.wait4(process.pid, 0)
+        except KeyboardInterrupt:
+            os.killpg(process.pid, signal.SIGINT)
+            raise
         wall = time.perf_counter() - start
         ended.set()
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -62,12 +67,12 @@ def show(label: str, run: Run) -> None:
     print(f"{label:<44}{figures}", flush=True)
 
 
-def _tree_kb(pid: int) -> int:
+def _session_kb(leader: int) -> int:
     """Proportional set sizes, so that a page which two processes share counts once."""
     total = 0
-    with contextlib.suppress(OSError):
-        rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
-        total += sum(map(int, re.findall(r"(?m)^Pss: +(\d+)", rollup)))
-        for children in Path(f"/proc/{pid}/task").glob("*/children"):
-            total += sum(_tree_kb(int(child)) for child in children.read_text().split())
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            if os.getsid(int(pid)) == leader:
+                rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
+                total += sum(map(int, re.findall(r"(?m)^Pss: +(\d+)", rollup)))
     return total
