@@ -176,14 +176,14 @@ def gpus_flag(host: Snapshot, policy: HostPolicy) -> Verdict:
 
 
 @check(
-    id="docker.live-settings",
+    id="docker.live-matches-config",
     severity="high",
     why="An edit does nothing until Docker is reloaded or restarted, and `systemctl reload`"
     " succeeds even when dockerd rejects the file.",
     fix=RESTART_DOCKER,
     requires=["docker.running", "docker.settings", "docker.gpus-flag"],
 )
-def live_settings(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
+def live_matches_config(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """The running Docker has the runtimes and settings that are on disk."""
     if not docker.is_present(host) or not (info := docker.docker_info(host)):
         return

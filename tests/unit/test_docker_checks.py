@@ -206,21 +206,27 @@ def test_a_flag_can_meet_or_block_the_policy(host):
 
 def test_a_runtime_on_disk_that_the_daemon_has_not_read(host):
     del host.data("docker-info")["Runtimes"]["nvidia"]
-    assert only(host, "docker.live-settings").fix == "systemctl reload docker"
+    assert only(host, "docker.live-matches-config").fix == "systemctl reload docker"
 
 
 def test_a_cgroup_driver_that_needs_a_restart(host):
     engines.daemon_json(host, {"exec-opts": ["native.cgroupdriver=cgroupfs"]})
-    assert only(host, "docker.live-settings", "warn").fix.startswith("systemctl restart docker")
-    only(host, "docker.live-settings", policy="{engines: {docker: }, cgroup: {driver: cgroupfs}}")
+    assert only(host, "docker.live-matches-config", "warn").fix.startswith(
+        "systemctl restart docker"
+    )
+    only(
+        host,
+        "docker.live-matches-config",
+        policy="{engines: {docker: }, cgroup: {driver: cgroupfs}}",
+    )
 
 
 def test_a_default_runtime_that_the_next_restart_would_lose(host):
     host.data("docker-info")["DefaultRuntime"] = "nvidia"
-    assert '"runc" on disk' in only(host, "docker.live-settings").message
+    assert '"runc" on disk' in only(host, "docker.live-matches-config").message
 
 
-def test_f28_the_daemon_has_not_seen_the_toolkit(host):
+def test_the_daemon_has_not_seen_the_toolkit(host):
     host.program(f"{RUNTIME}-hook", mtime=BOOTED_AT + 600)
     host.command("toolkit-born", f"{BOOTED_AT + 600:.0f}\n")
     del host.data("docker-info")["Runtimes"]["nvidia"]
@@ -231,7 +237,7 @@ def test_f28_the_daemon_has_not_seen_the_toolkit(host):
     assert problems(host) == {}
 
 
-def test_f28_the_install_was_skipped(host):
+def test_the_install_was_skipped(host):
     engines.remove_toolkit(host)
     host.write(DAEMON_JSON, "{}")
     assert "Docker cannot give a container a GPU" in only(host, "toolkit.installed").message
@@ -251,7 +257,7 @@ def test_the_hook_refuses_the_gpus_flag_in_a_cdi_mode(host):
     assert problems(host) == {}
 
 
-def test_f29_docker_is_the_snap(host):
+def test_docker_is_the_snap(host):
     add_snap(host)
     only(host, "docker.not-snap", "warn")
     host.stop_daemon("dockerd")
@@ -273,14 +279,14 @@ def test_a_snap_with_only_its_own_toolkit_is_fine(host):
     assert problems(host) == {}
 
 
-def test_f30_default_runtime_outlives_its_binary(host):
+def test_default_runtime_outlives_its_binary(host):
     engines.default_to_nvidia(host)
     engines.remove_toolkit(host)
     assert "default runtime, so no container starts" in only(host, "toolkit.installed").message
     assert host.audit()["docker.runtimes-exist"].caused_by == "toolkit.installed"
 
 
-def test_f30_a_runtime_path_that_dangles(host):
+def test_a_runtime_path_that_dangles(host):
     moved = {"runtimes": {"nvidia": {"path": "/usr/local/bin/nvidia-container-runtime"}}}
     host.data("docker-info")["Runtimes"] |= moved["runtimes"]
     engines.daemon_json(host, moved)
@@ -292,7 +298,7 @@ def test_f30_a_runtime_path_that_dangles(host):
     assert problems(host) == {}
 
 
-def test_f30_from_a_sparse_tree(empty_host):
+def test_a_missing_default_runtime_from_a_sparse_tree(empty_host):
     engines.daemon_json(empty_host, {"default-runtime": "nvidia"})
     empty_host.program("/usr/bin/dockerd")
     assert "no container starts" in only(empty_host, "docker.runtimes-exist", live=False).message

@@ -19,7 +19,7 @@ AWAITING_DEFERRED_WORK = frozenset(
         "crio.live-matches-config",
         "devices.boot-units",
         "docker.gpus-flag",
-        "docker.live-settings",
+        "docker.live-matches-config",
         "driver.boot-modules",
         "driver.options",
         "host.nothing-pending",
