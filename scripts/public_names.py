@@ -124,7 +124,7 @@ def _json_fields() -> Iterator[str]:
         "history": history.render_history_json([run]),
     }
     for command, text in documents.items():
-        yield from (f"json {command} {path[1:]}" for path in _paths(json.loads(text)))
+        yield from (f"json {command} {path[1:]}" for path in _paths(json.loads("".join(text))))
 
 
 def _paths(value: Any) -> Iterator[str]:
