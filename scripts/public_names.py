@@ -120,7 +120,7 @@ def _json_fields() -> Iterator[str]:
         "preflight": preflight.render_json([dead], {dead.name: "slurm"}, False),
         "diff": differences.render_json(differences.compare([before], [after]), "a", "b"),
         "plan": changes.render_plan_json([run]),
-        "apply": changes.render_result_json([run], "apply", ""),
+        "apply": "".join(changes.render_result_json([run], "apply", "")),
         "history": history.render_history_json([run]),
     }
     for command, text in documents.items():

@@ -60,7 +60,7 @@ def test_the_summary_says_who_was_deferred_and_why():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_retry_takes_up_what_was_left(tmp_path, encoding):
     path = tmp_path / "result.json"
-    path.write_text(render_result_json(RUNS, "apply", RUN), encoding, newline="\r\n")
+    path.write_text("".join(render_result_json(RUNS, "apply", RUN)), encoding, newline="\r\n")
     result = load_result(path)
     assert (result.run, sorted(result.unfinished)) == (RUN, [run.name for run in RUNS[2:]])
 
@@ -70,7 +70,7 @@ def test_a_retry_takes_up_what_was_left(tmp_path, encoding):
     [
         ("{\n,", "result.json:2: not JSON"),
         ('{"format": 1, "hosts": []}', "not the result of"),
-        (render_result_json(RUNS, "rollback", RUN), "not the result of"),
+        ("".join(render_result_json(RUNS, "rollback", RUN)), "not the result of"),
         (json.dumps({"format": 1, "command": "apply", "run": "../x", "hosts": []}), "not the"),
         ("[" * 100_000, "not the result of"),
     ],

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from gpuready.audit import audit
 from gpuready.checks import builtin_checks
-from gpuready.findings import Finding, Outcome
+from gpuready.findings import BAD, Finding, Outcome
 from gpuready.policy.host import BASELINE, HostPolicy
 from gpuready.snapshot import Snapshot, derived
 
 Outcomes = Mapping[str, Outcome]
-_BAD = (Outcome.FAIL, Outcome.UNKNOWN)
 AWAITING_DEFERRED_WORK = frozenset(
     {
         "cgroup.driver-agrees",
@@ -41,7 +40,7 @@ def objections(
     before: Outcomes, findings: Sequence[Finding], host: Snapshot, policy: HostPolicy
 ) -> list[Finding]:
     """New faults and unmet policy. `findings` are the closing audit's."""
-    problems = [each for each in findings if each.outcome in _BAD]
+    problems = [each for each in findings if each.outcome in BAD]
     if not problems:
         return []
     unmet = _unmet_policy(host, policy)
@@ -55,9 +54,9 @@ def objections(
 
 def regressions(before: Outcomes, findings: Iterable[Finding], host: Snapshot) -> list[Finding]:
     """What was well and no longer is. All that can be asked of a change that is only a part."""
-    were_well = {id for id, outcome in before.items() if outcome not in _BAD}
-    broken = {id for id, outcome in baseline_outcomes(host).items() if outcome in _BAD} & were_well
-    return [each for each in findings if each.id in broken and each.outcome in _BAD]
+    were_well = {id for id, outcome in before.items() if outcome not in BAD}
+    broken = {id for id, outcome in baseline_outcomes(host).items() if outcome in BAD} & were_well
+    return [each for each in findings if each.id in broken and each.outcome in BAD]
 
 
 def _unmet_policy(host: Snapshot, policy: HostPolicy) -> set[str]:
@@ -67,5 +66,5 @@ def _unmet_policy(host: Snapshot, policy: HostPolicy) -> set[str]:
     return {
         ours.id
         for ours, theirs in zip(with_policy, without, strict=True)
-        if ours.outcome in _BAD and (ours.outcome, ours.message) != (theirs.outcome, theirs.message)
+        if ours.outcome in BAD and (ours.outcome, ours.message) != (theirs.outcome, theirs.message)
     }

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import click
 
 from gpuready.host_names import fold_host_names
-from gpuready.reports.json_report import host_fields, hosts_document
+from gpuready.reports.json_report import document_pieces, host_fields, hosts_document
 from gpuready.runs.outcome import UNFINISHED, Event, HostRun
 from gpuready.text import counted, one_line, printable
 
@@ -52,7 +52,7 @@ def render_plan_json(runs: Sequence[HostRun]) -> str:
     )
 
 
-def render_result_json(runs: Sequence[HostRun], command: str, run_id: str) -> str:
+def render_result_json(runs: Sequence[HostRun], command: str, run_id: str) -> Iterator[str]:
     hosts = (
         host_fields(run.report())
         | {
@@ -63,7 +63,7 @@ def render_result_json(runs: Sequence[HostRun], command: str, run_id: str) -> st
         }
         for run in runs
     )
-    return hosts_document(hosts, command=command, run=run_id)
+    return document_pieces(hosts, command=command, run=run_id)
 
 
 def result_summary(runs: Sequence[HostRun], run_id: str) -> str:
