@@ -1,4 +1,4 @@
-"""How collecting and judging grows with the number of cgroups: python benchmarks/device_filters.py
+"""How collecting and judging grows with the number of cgroups: python -m benchmarks.device_filters
 
 Ten times the containers, each with a filter of its own, may take twelve times as long. The rest of
 the snapshot does not depend on their number, and is left out since it would flatter the ratio.
@@ -12,8 +12,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from gpuready.audit import audit
 from gpuready.checks import builtin_checks

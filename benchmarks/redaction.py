@@ -1,4 +1,4 @@
-"""How redaction's time grows on hostile text: python benchmarks/redaction.py
+"""How redaction's time grows on hostile text: python -m benchmarks.redaction
 
 Four times the text should take four times as long. A quadratic pattern takes sixteen.
 """

@@ -1,8 +1,8 @@
 """Runs checks over a snapshot."""
 
+import functools
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from graphlib import TopologicalSorter
 
 from gpuready.check import Check, Verdict, skipped, unknown
@@ -20,9 +20,9 @@ def audit(
 ) -> HostReport:
     """One finding per check, in the order given."""
     active = {check.id: check for check in checks if check.runs_with(profiles)}
-    order = TopologicalSorter({check.id: check.requires for check in active.values()})
+    order = _causes_first(tuple((check.id, check.requires) for check in active.values()))
     findings: dict[str, Finding] = {}
-    for check in (active[id] for id in order.static_order() if id in active):
+    for check in (active[id] for id in order if id in active):
         causes = [findings[id] for id in check.requires if id in findings]
         findings[check.id] = _blocked(check, causes) or _finding(
             check, _verdicts(check, host, policy)
@@ -38,6 +38,11 @@ def unreachable(name: str, reason: str, fix: str) -> HostReport:
     return HostReport(name, (finding,))
 
 
+@functools.cache
+def _causes_first(requirements: tuple[tuple[str, tuple[str, ...]], ...]) -> list[str]:
+    return list(TopologicalSorter(dict(requirements)).static_order())
+
+
 def _blocked(check: Check, causes: Sequence[Finding]) -> Finding | None:
     for cause in causes:
         root = cause.id if cause.outcome is Outcome.FAIL else cause.caused_by
@@ -49,7 +54,7 @@ def _blocked(check: Check, causes: Sequence[Finding]) -> Finding | None:
     return None
 
 
-def _verdicts(check: Check, host: Snapshot, policy: HostPolicy) -> list[Verdict]:
+def _verdicts(check: Check, host: Snapshot, policy: HostPolicy) -> tuple[Verdict, ...]:
     verdicts: list[Verdict] = []
     try:
         result = check.judge(host, policy)
@@ -62,7 +67,7 @@ def _verdicts(check: Check, host: Snapshot, policy: HostPolicy) -> list[Verdict]
         verdicts.append(unknown(str(error)))
     except (Exception, SystemExit) as error:
         verdicts.append(unknown(f"the check crashed: {error!r}"))
-    return verdicts or [skipped("does not apply to this host")]
+    return tuple(verdicts or [skipped("does not apply to this host")])
 
 
 def _well_formed(verdict: object) -> Verdict:
@@ -70,15 +75,13 @@ def _well_formed(verdict: object) -> Verdict:
     if not isinstance(verdict, Verdict):
         raise TypeError(f"expected passed(), failed() or the like, not {verdict!r}")
     lines = [verdict.evidence] if isinstance(verdict.evidence, str) else verdict.evidence
-    return replace(
-        verdict,
-        message=str(verdict.message),
-        fix=str(verdict.fix or ""),
-        evidence=list(map(str, lines)),
-    )
+    message, fix = str(verdict.message), str(verdict.fix or "")
+    return Verdict(verdict.outcome, message, fix, tuple(map(str, lines)), verdict.caused_by)
 
 
-def _finding(check: Check, verdicts: Sequence[Verdict]) -> Finding:
+@functools.lru_cache(maxsize=4096)
+def _finding(check: Check, verdicts: tuple[Verdict, ...]) -> Finding:
+    """Cached, since most of a fleet's verdicts are alike and each is searched for secrets."""
     outcome = worst(verdict.outcome for verdict in verdicts)
     shown = [
         verdict

@@ -21,7 +21,7 @@ class Verdict:
 Judge = Callable[[Snapshot, HostPolicy], Verdict | Iterable[Verdict]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Check:
     id: str
     severity: Severity

@@ -112,6 +112,13 @@ def test_plan_and_apply_say_why_a_host_cannot_be_read(gpuready, sshd, key, tmp_p
         assert says in why_unreachable(ending)
 
 
+@pytest.mark.parametrize("command", [["check"], ["plan"], ["apply", "--yes"]])
+def test_ssh_options_with_no_inventory_never_mean_this_machine(gpuready, tmp_path, command):
+    (tmp_path / "policy.yaml").write_text("gpus: {count: 1}\n")
+    ending = gpuready(*command, "--policy", "policy.yaml")
+    assert ending.status == 2 and "need an INVENTORY" in ending.err
+
+
 def test_a_login_with_no_key_at_all(sshd, tmp_path):
     assert "refused the login" in why_unreachable(run("check", sshd.address, *JSON, home=tmp_path))
 

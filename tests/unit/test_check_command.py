@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuready.cli.output import Output
 from gpuready.errors import InputError
 from gpuready.snapshot import Snapshot
 from gpuready.suite.catalogue import load_checks
@@ -288,6 +289,17 @@ def test_several_reports_in_one_run(save, check):
     ending = check(*(f"--format={name}={name}.out" for name in names[1:]), format="json=json.out")
     assert ending.status == 1 and ending.out == Path("terminal.out").read_text()
     assert all("site.top" in Path(f"{name}.out").read_text() for name in names)
+
+
+def test_an_interrupted_report_leaves_the_earlier_one_whole():
+    def interrupted(reports):
+        yield "half"
+        raise KeyboardInterrupt
+
+    Path("saved/report").write_text("earlier")
+    with pytest.raises(KeyboardInterrupt):
+        Output(["json=saved/report"]).write([], json=interrupted)
+    assert [path.read_text() for path in Path("saved").iterdir()] == ["earlier"]
 
 
 def test_a_folder_without_snapshots_is_refused(check):

@@ -1,6 +1,7 @@
 """`gpuready check`."""
 
 import re
+import sys
 from pathlib import Path
 
 import click
@@ -78,5 +79,7 @@ def command(
         from gpuready.remote.kubernetes_api import KubernetesApi
 
         amend = ClusterEvidence(KubernetesApi(kubeconfig, source.time_limit)).add_to
+    if not (source.is_given or source.policy) and sys.stderr.isatty():
+        click.echo("No INVENTORY or --policy: judging this machine by the baseline.", err=True)
     reports = source.audit(suite, request, amend)
     return output.write(list(map(earlier.apply, reports)) if earlier else reports)

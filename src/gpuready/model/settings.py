@@ -4,7 +4,6 @@ It leaves out what is meant to differ between hosts or from minute to minute, an
 setting of an engine, which could hold a secret.
 """
 
-import functools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -43,7 +42,7 @@ _DOCKER_KEYS = ("cgroup-parent", "data-root", "default-shm-size", "log-driver", 
 
 
 def settings(host: Snapshot) -> Settings:
-    """What is not set or not installed has no entry. Hosts that are alike share one table."""
+    """What is not set or not installed has no entry."""
     table: dict[str, str | None] = {}
     for name, read in _READERS.items():
         try:
@@ -56,12 +55,7 @@ def settings(host: Snapshot) -> Settings:
             }
         except Exception:  # The checks say why. One odd host must not cost the fleet's report.
             table[name] = None
-    return _shared(tuple(table.items()))
-
-
-@functools.lru_cache(maxsize=1024)
-def _shared(items: tuple[tuple[str, str | None], ...]) -> Settings:
-    return dict(items)
+    return table
 
 
 def _text(value: Any) -> str:
