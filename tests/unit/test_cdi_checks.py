@@ -76,7 +76,7 @@ def test_two_files_of_one_folder_cancel_each_other(host):
     assert "so neither counts" in only(host, "cdi.specs-load").message
 
 
-def test_f26_cdi_spec_names_the_previous_drivers_files(host):
+def test_cdi_spec_names_the_previous_drivers_files(host):
     write_spec(host, cdi_spec(driver="535.161.07"))
     finding = only(host, "cdi.paths-exist")
     assert "libcuda.so.535.161.07" in finding.message
@@ -85,7 +85,7 @@ def test_f26_cdi_spec_names_the_previous_drivers_files(host):
     assert problems(host) == {}
 
 
-def test_f26_from_a_sparse_tree(empty_host):
+def test_a_stale_spec_from_a_sparse_tree(empty_host):
     empty_host.write(f"{LIBRARIES}/libnvidia-ml.so.{DRIVER}")
     write_spec(empty_host, cdi_spec(driver="535.161.07"))
     only(empty_host, "cdi.paths-exist", live=False)
@@ -129,7 +129,7 @@ def test_a_node_that_the_host_lacks(host):
     assert "/dev/dri/card1 is not on the host" in only(host, "cdi.device-numbers").message
 
 
-def test_f27_cdi_spec_too_new_for_the_engine(host):
+def test_cdi_spec_too_new_for_the_engine(host):
     spec = cdi_spec(version="0.7.0")
     spec["devices"][0]["containerEdits"]["additionalGids"] = [44]
     write_spec(host, spec)

@@ -47,7 +47,7 @@ def test_a_healthy_node_passes_every_check(node):
         (f'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]\n{NVIDIA}', "1.7.24"),
     ],
 )
-def test_f31_cri_disabled(host, text, version):
+def test_cri_disabled(host, text, version):
     use_containerd(host, version)
     host.write(MAIN, text)
     host.probe("containerd-cri", NO_CRI)
@@ -60,7 +60,7 @@ def test_f31_cri_disabled(host, text, version):
         assert host.problems() == {}
 
 
-def test_f32_the_nvidia_handler_uses_another_cgroup_driver(node):
+def test_the_nvidia_handler_uses_another_cgroup_driver(node):
     node.replace(MAIN, '", SystemdCgroup = true', '"')
     serve(node)
     message = only(node, "cgroup.driver-agrees")
@@ -78,7 +78,7 @@ def test_the_default_handlers_driver_matters_more_than_a_spare_ones(node, name, 
     assert f"runtimes.{name} uses cgroupfs" in only(node, "cgroup.driver-agrees", outcome)
 
 
-def test_f32_from_one_file_alone(empty_host):
+def test_a_cgroup_driver_that_differs_from_one_file_alone(empty_host):
     empty_host.write(MAIN, CONTAINERD_CONFIG.replace('", SystemdCgroup = true', '"'))
     only(empty_host, "cgroup.driver-agrees", live=False)
     empty_host.write(MAIN, CONTAINERD_CONFIG)
@@ -105,7 +105,7 @@ def test_handlers_are_held_to_the_policys_driver(host):
 
 
 @pytest.mark.parametrize("imports", [IMPORTS, "version = 2\n"])
-def test_f34_a_drop_in_that_nothing_loads(node, imports):
+def test_a_drop_in_that_nothing_loads(node, imports):
     node.write(MAIN, imports + RUNC)
     node.write("/etc/containerd/config.d/99-nvidia.toml", CONTAINERD_CONFIG)
     serve(node)

@@ -62,7 +62,7 @@ def test_identical_programs_travel_once(host, containers):
     assert len(host.data("cgroups")["programs"]) == 1
 
 
-def test_f16_a_reload_takes_gpus_that_the_hook_granted(host, containers):
+def test_a_reload_takes_gpus_that_the_hook_granted(host, containers):
     containers.run("train", hook=GPU0, env=ASKS_FOR_0)
     containers.run("safe", devices=GPU1)
     assert host.problems() == {"containers.survive-reload": "warn"}
@@ -83,14 +83,14 @@ def test_f16_a_reload_takes_gpus_that_the_hook_granted(host, containers):
 @pytest.mark.parametrize(
     "cure", [{"devices": GPU0}, {"devices": GPU0, "hook": GPU0}, {"hook": GPU0, "systemd": False}]
 )
-def test_f16_is_quiet_with_cdi_explicit_nodes_or_cgroupfs(host, containers, cure):
+def test_a_reload_takes_nothing_with_cdi_explicit_nodes_or_cgroupfs(host, containers, cure):
     containers.run("train", env=ASKS_FOR_0, **cure)
     assert host.problems() == {}
     containers.daemon_reload()
     assert host.problems() == {}
 
 
-def test_f16_an_old_runc_hides_nodes_that_have_no_link(host, containers):
+def test_an_old_runc_hides_nodes_that_have_no_link(host, containers):
     host.command("runc-version", "runc version 1.1.5+ds1\n")
     assert host.problems() == {"devices.char-links": "warn"}
     cgroup = containers.run("train", devices=GPU0, hidden_from_systemd=GPU0)
@@ -103,7 +103,7 @@ def test_f16_an_old_runc_hides_nodes_that_have_no_link(host, containers):
     assert "no /dev/char link" in host.audit()["containers.can-open-gpus"].message
 
 
-def test_f16_is_quiet_with_an_old_runc_and_links(host, containers):
+def test_a_reload_takes_nothing_with_an_old_runc_and_links(host, containers):
     host.command("runc-version", "runc version 1.1.5+ds1\n")
     for numbers, name in {"195:0": "0", "195:1": "1", "195:255": "ctl"}.items():
         host.link(f"/dev/char/{numbers}", f"../nvidia{name}")
@@ -114,7 +114,7 @@ def test_f16_is_quiet_with_an_old_runc_and_links(host, containers):
     assert host.audit()["devices.char-links"].outcome == "pass"
 
 
-def test_f16_is_quiet_with_an_old_runc_and_cgroupfs(host, containers):
+def test_a_reload_takes_nothing_with_an_old_runc_and_cgroupfs(host, containers):
     host.command("runc-version", "runc version 1.1.5+ds1\n")
     host.data("docker-info")["CgroupDriver"] = "cgroupfs"
     containers.run("train", devices=GPU0, systemd=False)
@@ -216,7 +216,7 @@ def test_a_uvm_node_from_before_the_major_moved(host, containers):
     assert host.problems() == {"devices.fixed-numbers": "fail"}
 
 
-def test_f19_a_rule_built_from_the_index(host, containers):
+def test_a_rule_built_from_the_index(host, containers):
     swap_minors(host)
     assert host.problems() == {}
     containers.run("right", hook=GPU1, devices=GPU1, env=ASKS_FOR_0)

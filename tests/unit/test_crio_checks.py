@@ -31,7 +31,7 @@ def test_a_healthy_node_passes_every_check(node):
     assert node.problems() == {}
 
 
-def test_f34_the_toolkits_drop_in_is_in_the_wrong_folder(node):
+def test_the_toolkits_drop_in_is_in_the_wrong_folder(node):
     node.remove(DROP_IN)
     node.write("/etc/crio/conf.d/99-nvidia.toml", NVIDIA)
     assert "so there is no nvidia handler" in only(node, "crio.drop-ins-loaded")

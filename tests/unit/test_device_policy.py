@@ -10,6 +10,7 @@ from gpuready.model.device_nodes import rules_named
 from gpuready.wanted import devices as wanted
 from gpuready.wanted import injection
 from tests.support import containers as support
+from tests.support import filters
 from tests.support.containers import GPU0, GPU1, Containers, rules_for, swap_minors
 from tests.support.healthy_driver import BUS_IDS, UUIDS
 from tests.support.planning import plan, summaries
@@ -131,7 +132,7 @@ def test_a_slice_is_judged_on_disk_and_in_the_kernel(host, containers):
         assert host.problems(SLICE, live=live) == {"devices.units-match-policy": "fail"}
 
 
-def test_f19_a_slice_built_from_the_index(host, containers):
+def test_a_slice_built_from_the_index(host, containers):
     swap_minors(host)
     deploy(host, containers, SLICE, minor=1)
     assert host.problems(SLICE) == {}
@@ -176,6 +177,19 @@ def test_declared_containers(host, containers, rules, says):
     policy = f"devices: {{containers: {{train-*: {rules}}}}}"
     assert host.problems(policy) == ({"devices.containers-match-policy": "fail"} if says else {})
     assert (says or "no container") in host.audit(policy)["devices.containers-match-policy"].message
+
+
+def test_a_meant_denial_does_not_excuse_a_missing_device(host, containers):
+    cgroup = containers.run("train", devices=GPU0)
+    containers.filters[cgroup] = [filters.first_match(rules_for(GPU0[:2]))]
+    containers.refresh()
+    policy = "devices: {containers: {train: {allow: [gpu:0, 'c 10:229 rw'], deny: uvm}}}"
+    host.only("devices.containers-match-policy", policy=policy)
+
+
+def test_injection_does_not_pass_while_the_toolkit_has_another_mode(host):
+    finding = host.audit("{toolkit: , devices: {injection: legacy}}")["devices.injection"]
+    assert (finding.outcome, finding.caused_by) == ("skip", "toolkit.config-values")
 
 
 def test_injection_on_a_toolkit_that_is_not_managed(host, containers):

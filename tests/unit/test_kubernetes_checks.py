@@ -40,7 +40,7 @@ def start(host, distribution, text):
     serve(host, f"{distribution.replace('rke2', 'k3s')}-cri", BUNDLED[distribution])
 
 
-def test_f22_any_pod_can_take_every_gpu(host):
+def test_any_pod_can_take_every_gpu(host):
     host.write(MAIN, CONTAINERD_CONFIG + DEFAULT)
     serve(host)
     assert host.problems() == {}, "no pods run here"
@@ -51,7 +51,7 @@ def test_f22_any_pod_can_take_every_gpu(host):
     assert host.audit()["kubernetes.gpus-isolated"].outcome == "pass"
 
 
-def test_f35_the_runtime_is_registered_but_never_chosen(host):
+def test_the_runtime_is_registered_but_never_chosen(host):
     add_kubelet(host)
     assert "its default is runc" in only(host, "kubernetes.gpu-runtime-chosen", "warn")
     assert host.problems("cluster: {kubernetes: {runtime_class: true}}") == {}
@@ -62,7 +62,7 @@ def test_f35_the_runtime_is_registered_but_never_chosen(host):
 
 
 @pytest.mark.parametrize("distribution", BUNDLED)
-def test_f33_the_edited_file_is_not_the_one_in_use(host, distribution):
+def test_the_edited_file_is_not_the_one_in_use(host, distribution):
     host.write("/var/lib/kubelet/device-plugins/nvidia-gpu.sock")
     start(host, distribution, RUNC_ONLY)
     message = only(host, "kubernetes.runtime-has-nvidia")
@@ -72,7 +72,7 @@ def test_f33_the_edited_file_is_not_the_one_in_use(host, distribution):
     assert host.problems() == {}
 
 
-def test_f33_from_files_alone(empty_host):
+def test_an_edited_file_that_is_not_in_use_from_files_alone(empty_host):
     empty_host.write(MAIN, CONTAINERD_CONFIG)
     empty_host.write(BUNDLED["k3s"], RUNC_ONLY)
     empty_host.write(BUNDLED["k3s"] + ".tmpl", '{{ template "base" . }}\n')

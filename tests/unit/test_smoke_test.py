@@ -80,5 +80,12 @@ def test_nothing_starts_without_the_image(podman):
     assert result["data"] == {"runs": []} and len(calls) == 1
 
 
+def test_a_containerd_that_did_not_answer_is_not_left_out(tmp_path):
+    gatherer = Gatherer(Tree(str(tmp_path)), True, {})
+    gatherer.probes["containerd-cri"] = {"status": "timed-out"}
+    with pytest.raises(RuntimeError, match="timed-out"):
+        smoke._Test(gatherer, "cuda:12", UUIDS).containerd()
+
+
 def test_an_image_name_cannot_be_a_flag(podman):
     assert podman("", image="--privileged") == (None, [])

@@ -72,7 +72,7 @@ def test_packages_that_are_not_held(host):
     assert finding.fix == "apt-mark hold libnvidia-container1"
 
 
-def test_f23_toolkit_packages_at_mixed_versions(host):
+def test_toolkit_packages_at_mixed_versions(host):
     host.package("nvidia-container-toolkit", "1.20.1-1", "hold ok installed")
     finding = only(host, "toolkit.packages-match")
     assert "nvidia-container-toolkit 1.20.1-1" in finding.message
@@ -189,7 +189,7 @@ def test_a_root_that_holds_the_driver(host):
     assert problems(host) == {}
 
 
-def test_f25_ldconfig_path_does_not_suit_the_host(host):
+def test_ldconfig_path_does_not_suit_the_host(host):
     host.program("/usr/sbin/ldconfig.real")
     assert problems(host) == {}
     engines.use_toolkit(host, "1.13.5")
@@ -217,14 +217,14 @@ def test_other_ldconfig_values(host, value, version, outcome):
     assert host.audit()["toolkit.ldconfig"].outcome == outcome
 
 
-def test_f17_no_cgroups_with_rootful_docker(host):
+def test_no_cgroups_with_rootful_docker(host):
     cli(host, "no-cgroups = true")
     assert "docker run --gpus" in only(host, "toolkit.no-cgroups").message
     cli(host, "no-cgroups = false")
     assert problems(host) == {}
 
 
-def test_f17_rootless_docker_without_no_cgroups(host):
+def test_rootless_docker_without_no_cgroups(host):
     rootless_only(host)
     assert "rootless" in only(host, "toolkit.no-cgroups").message
     cli(host, "no-cgroups = true")
@@ -243,7 +243,7 @@ def test_no_cgroups_only_warns_where_cdi_replaces_the_hook(host):
     assert host.audit()["toolkit.no-cgroups"].outcome == "fail"
 
 
-def test_f18_bpf_hardening_blocks_device_rules(host):
+def test_bpf_hardening_blocks_device_rules(host):
     host.write("/proc/sys/net/core/bpf_jit_harden", "2\n")
     assert "bpf_jit_harden is 2" in only(host, "toolkit.bpf-hardening").message
     host.write("/proc/sys/net/core/bpf_jit_harden", "1\n")
@@ -257,7 +257,7 @@ def test_bpf_hardening_does_not_matter_with_cdi(host):
     assert problems(host) == {}
 
 
-def test_f21_selinux_denies_the_devices(host):
+def test_selinux_denies_the_devices(host):
     host.write("/sys/fs/selinux/enforce", "1")
     host.write("/sys/fs/selinux/booleans/container_use_devices", "0 0")
     assert problems(host) == {}
