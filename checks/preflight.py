@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from gpuready.check import Verdict, check, failed, passed, unknown
 from gpuready.checks.slurm import node_name
 from gpuready.model import boot, driver, modprobe
-from gpuready.model.gpus import smi_report
+from gpuready.model.gpus import driver_gpus, smi_report
 from gpuready.model.slurm import slurm_files
 from gpuready.model.system import cgroup_version, find_program, running_kernel
 from gpuready.model.units import unit_files
@@ -30,8 +30,8 @@ EITHER = (KUBERNETES, SLURM)
 )
 def gpus(host: Snapshot, policy: HostPolicy) -> Verdict:
     """The driver reports at least one GPU, so that its health could be judged."""
-    found = smi_report(host).gpus
-    return passed(f"GPUs: {len(found)}") if found else failed("nvidia-smi reports no GPU")
+    found = smi_report(host).gpus if driver_gpus(host) else ()
+    return passed(f"GPUs: {len(found)}") if found else failed("the driver has no GPU to offer")
 
 
 @check(

@@ -1,6 +1,7 @@
 """Evidence about engines and containers that is missing, unread or cut short is never a pass."""
 
 import json
+import os
 import socket
 import threading
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from gpuready.collector import sockets
+from gpuready.errors import Unknown
 from gpuready.model.exposure import Cause, exposed_containers
 from gpuready.model.program_versions import program_version
 from gpuready.wanted.devices import allowances
@@ -156,6 +158,17 @@ def test_a_lost_gpu_is_not_blamed_on_a_check_that_passes(host):
     findings = host.audit()
     assert findings["toolkit.no-cgroups"].outcome == "pass"
     assert findings["containers.can-open-gpus"].outcome == "fail"
+
+
+def test_containers_that_are_out_of_sight_are_not_taken_for_gone(host):
+    containers = Containers(host)
+    host.remove("/sys/fs/cgroup" + containers.run("a", hook=GPU0))
+    containers.refresh(lambda folder: os.listdir(folder) and [])
+    with pytest.raises(Unknown, match="was not gathered"):
+        exposed_containers(host.snapshot())
+    host.probe("cgroups", status="absent")
+    with pytest.raises(Unknown, match="could not be listed"):
+        exposed_containers(host.snapshot())
 
 
 def test_a_wildcard_that_only_reads_still_opens_other_gpus(host):

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.command_line import run_here
 from tests.support.cri import MAIN, add_slurm, make_node, prepare_to_join
-from tests.support.healthy_driver import KERNEL, MODULE
+from tests.support.healthy_driver import BUS_IDS, KERNEL, MODULE
 from tests.support.host import ALWAYS_WARNS
 
 NEWER = KERNEL.replace("57", "63")
@@ -42,11 +42,6 @@ def await_a_reboot(host):
     host.commands[f"modinfo {MODULE.replace(KERNEL, NEWER)}"] = host.commands[f"modinfo {MODULE}"]
 
 
-def report_no_gpu(host):
-    xml = host.commands["nvidia-smi"]["stdout"]
-    host.command("nvidia-smi", xml[: xml.index("<gpu id")] + "</nvidia_smi_log>")
-
-
 BREAKAGES = [
     ("containerd.cri-enabled", lambda h: h.write(MAIN, 'disabled_plugins = ["cri"]\n')),
     ("preflight.swap", lambda h: h.write("/proc/swaps", "Filename\n/swap.img file 1 0 -2\n")),
@@ -79,15 +74,20 @@ def test_each_breakage_is_the_one_blocker(node, preflight, blocker, breakage):
     assert report["findings"][0]["id"] == blocker
 
 
-def test_no_gpu_and_no_cri_fail_their_own_checks(node):
-    report_no_gpu(node)
+def test_a_host_whose_gpus_all_belong_to_virtual_machines_does_not_go(node):
+    node.remove("/proc/driver")
+    for bus_id in BUS_IDS:
+        node.link(f"/sys/bus/pci/devices/{bus_id}/driver", "../../drivers/vfio-pci")
+    assert node.audit(profiles=["kubernetes"])["preflight.gpus"].outcome == "fail"
+
+
+def test_a_bundled_containerd_that_serves_no_cri(node):
     node.daemon("k3s-agent")
     node.probe("k3s-cri", status="absent")
     node.remove("/usr/bin/kubelet", "/usr/lib/systemd/system/kubelet.service")
     node.write("/var/lib/rancher/k3s/agent/etc/containerd/config.toml", node.read(MAIN))
-    findings = node.audit(profiles=["kubernetes"])
-    assert findings["preflight.cri-answers"].outcome == "fail"
-    assert findings["preflight.gpus"].outcome == "fail"
+    finding = node.audit(profiles=["kubernetes"])["preflight.cri-answers"]
+    assert (finding.outcome, finding.fix) == ("fail", "sudo systemctl restart k3s.service")
 
 
 def test_blockers_come_before_the_verdict(node, preflight):

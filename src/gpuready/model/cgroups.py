@@ -29,7 +29,10 @@ class Cgroup:
 
 
 def survey(host: Snapshot, part: str) -> list[dict[str, Any]]:
-    return list((host.probe("cgroups") or {}).get(part, ()))
+    found = host.probe("cgroups")
+    if found is None:
+        raise Unknown("the containers could not be listed: a file of /proc or /sys is missing")
+    return list(found.get(part, ()))
 
 
 def cgroup(host: Snapshot, path: str) -> Cgroup:

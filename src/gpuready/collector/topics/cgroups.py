@@ -97,9 +97,12 @@ def read_cgroups(
     paths = {path for each in found for path in containers.lineage(each["cgroup"])} | of_units
     reader = _CgroupReader(root, read_filters)
     cgroups = {path: reader.describe(path, path in of_units) for path in sorted(paths)}
+    ended = {each["cgroup"] for each in found if not cgroups.get(each["cgroup"], True)}
+    if ended:
+        # One that still runs has a cgroup that is out of sight, and so rules that are not known.
+        ended -= {each["cgroup"] for each in containers.running(root)}
     return {
-        # One that ended meanwhile is no longer anyone's concern.
-        "containers": [each for each in found if cgroups.get(each["cgroup"], True)],
+        "containers": [each for each in found if each["cgroup"] not in ended],
         "cgroups": list(filter(None, cgroups.values())),
         "programs": list(reader.programs.values()),
     }
