@@ -128,7 +128,7 @@ def test_selection(save, check, only, more, ids):
         ("site", ["--limit", "gpu99"], "gpu99"),
         ("site", ["--format", "sarif"], "both go to stdout"),
         ("site", ["--format", "xml"], "--format xml"),
-        ("site", ["--root", "."], "only one of"),
+        ("site", ["--root", "."], "takes the place of"),
         ("site", ["--user", "ops"], "need an INVENTORY"),
     ],
 )
@@ -289,6 +289,12 @@ def test_several_reports_in_one_run(save, check):
     ending = check(*(f"--format={name}={name}.out" for name in names[1:]), format="json=json.out")
     assert ending.status == 1 and ending.out == Path("terminal.out").read_text()
     assert all("site.top" in Path(f"{name}.out").read_text() for name in names)
+
+
+def test_a_check_that_blames_one_which_passed_is_unknown(save, check):
+    Path("site.py").write_text(CHECKS.replace('base.conf") == "failed"', 'base.conf")'))
+    save()
+    assert check().findings()["site.partial"]["outcome"] == "unknown"
 
 
 def test_an_interrupted_report_leaves_the_earlier_one_whole():

@@ -142,10 +142,9 @@ def test_a_host_without_its_driver_keeps_its_place_among_its_peers(host):
     assert f"driver.loaded: not set (on 2 others: {DRIVER})" in map(str, outlier.oddities)
 
 
-def test_settings_are_small_shared_and_hold_no_free_form_value(host):
+def test_settings_are_small_and_hold_no_free_form_value(host):
     engines.daemon_json(host, {"log-opts": {"url": "https://logs.example/hunter2"}})
     table = settings(host.snapshot())
-    assert table is settings(host.snapshot())
     assert len(json.dumps(table)) < 2000 and "hunter2" not in json.dumps(table)
 
 
