@@ -88,6 +88,12 @@ def test_a_file_of_host_names(form):
     assert list(load("nodes")) == ["gpu1", "gpu2", "head"]
 
 
+def test_a_public_key_is_told_from_its_private_one():
+    Path("id.pub").touch()
+    with pytest.raises(InputError, match=r"without \.pub"):
+        load(overrides={"ssh_key": "id.pub"})
+
+
 def test_a_comment_ends_at_any_line_end():
     Path("nodes").write_bytes(b"gpu1 # rack 1\rgpu2\r")
     assert list(load("nodes")) == ["gpu1", "gpu2"]

@@ -50,7 +50,9 @@ def command(fleet: Fleet, folder: Path, hosts: str, model: str | None) -> int:
     paths = [folder / name for name in FILES]
     for path in paths:
         if path.exists() or path.is_symlink():
-            raise InputError(f"{path} is already there; nothing was written")
+            raise InputError(
+                f"{path} is already there, so nothing was written. Edit it, or name another folder"
+            )
     if model is None:
         policy, status = templates.render("init-policy.yaml"), 0
     else:
