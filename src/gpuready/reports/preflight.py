@@ -1,13 +1,13 @@
 """The go or no-go before a cluster join."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import click
 
 from gpuready.findings import Finding, HostReport, Outcome
 from gpuready.host_names import fold_host_names
-from gpuready.reports.json_report import host_fields, hosts_document
+from gpuready.reports.json_report import document_pieces, host_fields
 from gpuready.reports.terminal import as_text, findings_lines
 from gpuready.text import counted, one_line
 
@@ -51,8 +51,8 @@ def render_terminal(
 
 def render_json(
     reports: Sequence[HostReport], clusters: Mapping[str, str], warnings_block: bool
-) -> str:
-    return hosts_document(
+) -> Iterator[str]:
+    return document_pieces(
         {
             "name": report.name,
             "cluster": clusters[report.name],
