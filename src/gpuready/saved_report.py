@@ -32,7 +32,7 @@ def load_report(path: Path) -> list[HostReport]:
     return reports_in(read_json(path), path)
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, hint: str = _HINT) -> Any:
     try:
         if path.stat().st_size > MAX_REPORT_BYTES:
             raise InputError(f"{path}: larger than {MAX_REPORT_BYTES >> 30} GiB")
@@ -40,11 +40,9 @@ def read_json(path: Path) -> Any:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path}:{error.lineno}: not a JSON report: {error.msg}; {_HINT}"
-        ) from None
+        raise InputError(f"{path}:{error.lineno}: not a JSON report: {error.msg}; {hint}") from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not a JSON report: {error}; {_HINT}") from None
+        raise InputError(f"{path}: not a JSON report: {error}; {hint}") from None
 
 
 def _text(path: Path) -> str:

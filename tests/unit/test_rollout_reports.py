@@ -68,11 +68,11 @@ def test_a_retry_takes_up_what_was_left(tmp_path, encoding):
 @pytest.mark.parametrize(
     "text, says",
     [
-        ("{\n,", "result.json:2: not JSON"),
+        ("{\n,", "result.json:2: not a JSON report"),
         ('{"format": 1, "hosts": []}', "not the result of"),
         ("".join(render_result_json(RUNS, "rollback", RUN)), "not the result of"),
         (json.dumps({"format": 1, "command": "apply", "run": "../x", "hosts": []}), "not the"),
-        ("[" * 100_000, "not the result of"),
+        ("[" * 100_000, "not a JSON report.*gpuready apply"),
     ],
     ids=range(5),
 )

@@ -1,6 +1,5 @@
 """Reads the JSON result of an earlier `apply`, for the hosts that it did not finish."""
 
-import json
 from pathlib import Path
 from typing import Literal
 
@@ -9,8 +8,7 @@ from pydantic import BaseModel, ValidationError
 from gpuready.errors import InputError
 from gpuready.runs.history import RunId
 from gpuready.runs.outcome import UNFINISHED, Status
-
-MAX_RESULT_BYTES = 1 << 30
+from gpuready.saved_report import read_json
 
 
 class _Host(BaseModel):
@@ -30,13 +28,8 @@ class Result(BaseModel):
 
 
 def load_result(path: Path) -> Result:
-    if path.stat().st_size > MAX_RESULT_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_RESULT_BYTES >> 30} GiB")
+    command = f"`gpuready apply --format json={path.name}`"
     try:
-        return Result.model_validate(json.loads(path.read_bytes()))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{error.lineno}: not JSON: {error.msg}") from None
-    except (ValidationError, UnicodeError, RecursionError):
-        raise InputError(
-            f"{path}:1: not the result of `gpuready apply --format json={path.name}`"
-        ) from None
+        return Result.model_validate(read_json(path, hint=f"{command} writes one"))
+    except ValidationError:
+        raise InputError(f"{path}:1: not the result of {command}") from None
