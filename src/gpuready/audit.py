@@ -2,23 +2,13 @@
 
 import functools
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from graphlib import TopologicalSorter
 
 from gpuready.check import Check, Verdict, skipped, unknown
 from gpuready.collector.redact import redact
 from gpuready.errors import NeedsLiveHost, Unknown
-from gpuready.findings import (
-    PROBLEMS,
-    QUIET,
-    UNREACHABLE,
-    Finding,
-    HostReport,
-    Outcome,
-    Severity,
-    worst,
-)
+from gpuready.findings import PROBLEMS, UNREACHABLE, Finding, HostReport, Outcome, Severity, worst
 from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
 
@@ -37,7 +27,7 @@ def audit(
         findings[check.id] = _blocked(check, causes) or _finding(
             check, _verdicts(check, host, policy)
         )
-    return HostReport(host.name, tuple(_accounted_for(findings[id], findings) for id in active))
+    return HostReport(host.name, tuple(findings[id] for id in active))
 
 
 def unreachable(name: str, reason: str, fix: str) -> HostReport:
@@ -62,15 +52,6 @@ def _blocked(check: Check, causes: Sequence[Finding]) -> Finding | None:
                 check.id, Outcome.SKIP, check.severity, message, caused_by=root, title=check.title
             )
     return None
-
-
-def _accounted_for(finding: Finding, findings: Mapping[str, Finding]) -> Finding:
-    """A check that blames one which passed has judged nothing, and nobody reports why."""
-    cause = findings.get(finding.caused_by or "")
-    if cause and cause.outcome is Outcome.PASS and not cause.caused_by and finding.outcome in QUIET:
-        message = f"{finding.message} (but {cause.id} passed, so this was not judged)"
-        return replace(finding, outcome=Outcome.UNKNOWN, message=message, caused_by=None)
-    return finding
 
 
 def _verdicts(check: Check, host: Snapshot, policy: HostPolicy) -> tuple[Verdict, ...]:

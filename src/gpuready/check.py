@@ -110,5 +110,5 @@ def skipped(message: str) -> Verdict:
 
 
 def caused_by(check_id: str, message: str) -> Verdict:
-    """Not judged, because of a fault that another check reports."""
+    """Not judged, for a reason that another check reports. Those that require this one follow."""
     return Verdict(Outcome.SKIP, f"{message}; see {check_id}", caused_by=check_id)

@@ -291,12 +291,6 @@ def test_several_reports_in_one_run(save, check):
     assert all("site.top" in Path(f"{name}.out").read_text() for name in names)
 
 
-def test_a_check_that_blames_one_which_passed_is_unknown(save, check):
-    Path("site.py").write_text(CHECKS.replace('base.conf") == "failed"', 'base.conf")'))
-    save()
-    assert check().findings()["site.partial"]["outcome"] == "unknown"
-
-
 def test_an_interrupted_report_leaves_the_earlier_one_whole():
     def interrupted(reports):
         yield "half"
