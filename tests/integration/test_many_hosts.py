@@ -176,6 +176,7 @@ def test_a_terminal_gets_a_bar_under_the_lines(site):
     out = subprocess.check_output(command, stderr=terminal, env=environment(site.folder))
     shown = os.read(screen, 65536).decode()
     assert "gpu000: compliant: 1 warned" in shown and "] " in shown and " 1/2" in shown
+    assert "No policy is named for gpu[000-001]" in shown
     assert len(json.loads(out)["hosts"]) == 2
 
 

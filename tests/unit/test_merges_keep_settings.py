@@ -1,4 +1,4 @@
-"""F36: merging into any valid configuration keeps every key that is not ours, and settles."""
+"""Merging into any valid configuration keeps every key that is not ours, and settles."""
 
 import json
 import random

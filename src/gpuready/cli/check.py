@@ -13,6 +13,7 @@ from gpuready.cli.sources import Source
 from gpuready.cli.suite_options import SuiteChoice, suite_options
 from gpuready.collector.smoke import IMAGE_NAME
 from gpuready.errors import InputError
+from gpuready.reports.hosts import some_hosts
 from gpuready.saved_report import load_report
 from gpuready.suite.baseline import Baseline
 
@@ -79,7 +80,15 @@ def command(
         from gpuready.remote.kubernetes_api import KubernetesApi
 
         amend = ClusterEvidence(KubernetesApi(kubeconfig, source.time_limit)).add_to
-    if not (source.is_given or source.policy) and sys.stderr.isatty():
-        click.echo("No INVENTORY or --policy: judging this machine by the baseline.", err=True)
+    if sys.stderr.isatty() and (bare := _without_policy(source)):
+        click.echo(f"No policy is named for {bare}, so the baseline alone applies.", err=True)
     reports = source.audit(suite, request, amend)
     return output.write(list(map(earlier.apply, reports)) if earlier else reports)
+
+
+def _without_policy(source: Source) -> str:
+    if source.policy or source.root or source.snapshots:
+        return ""
+    if source.inventory is None:
+        return "this machine"
+    return some_hosts([each.name for each in source.targets() if each.policy_path is None])

@@ -37,12 +37,18 @@ class Fleet:
 
     def targets(self) -> list[Target]:
         """Validated, with their policies, and never empty. With no inventory, this machine."""
+        return self._targets
+
+    @functools.cached_property
+    def _targets(self) -> list[Target]:
+        """Kept, so that an inventory is run, and a password asked for, only once."""
         self.refuse_stray_ssh_options()
         overrides = self.host_data()
         if self.inventory is None:
             overrides["gpuready_local"] = True
         if self.ask_sudo_password:
-            overrides |= {"_sudo": True, "_sudo_password": self._sudo_password}
+            password = click.prompt("sudo password", hide_input=True, err=True)
+            overrides |= {"_sudo": True, "_sudo_password": password}
         targets = load_targets(
             f"{socket.gethostname()}," if self.inventory is None else self.inventory,
             policy=self.policy,
@@ -72,8 +78,3 @@ class Fleet:
             "ssh_config_file": self.ssh_config and self.ssh_config.absolute(),
         }
         return {key: value for key, value in given.items() if value is not None}
-
-    @functools.cached_property
-    def _sudo_password(self) -> str:
-        """Asked for once, however often the hosts are read."""
-        return str(click.prompt("sudo password", hide_input=True, err=True))

@@ -58,8 +58,15 @@ def explain(
     if isinstance(cause, paramiko.AuthenticationException) or re.search(
         r"No authentication methods|not a valid \w+ private key|encountered \w+ key", str(cause)
     ):
+        refused = f"{where} refused the login" + (f" of {user}" if user else "")
+        if key := data.get("ssh_key"):
+            return Unreachable(
+                f"{refused} with {key}",
+                "Check --user and --key: the key's public half must be in that user's"
+                " authorized_keys.",
+            )
         return Unreachable(
-            f"{where} refused the login" + (f" of {user}" if user else ""),
+            refused,
             "Name the account and its key with --user and --key, or load the key with ssh-add.",
         )
     if isinstance(cause, socket.gaierror):
