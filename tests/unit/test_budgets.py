@@ -6,7 +6,7 @@ from gpuready.collector.container_specs import describe, describe_docker
 from gpuready.collector.topics.mps import CAPS_PROGRAM, CAPS_SERVICE
 from gpuready.errors import InputError
 from gpuready.wanted import caps
-from gpuready.wanted.budgets import budget_use, budgets, budgets_of
+from gpuready.wanted.budgets import budget_use, budgets
 from tests.support import driver_states
 from tests.support.containers import GPU0, GPU1, Containers
 from tests.support.healthy_driver import UUIDS
@@ -80,10 +80,10 @@ def test_a_process_counts_against_its_container_and_its_slice(host, run):
     for cgroup, mib in ((web, 100), (f"{SLICE}/job.scope", 20), (f"{SLICE}x/job.scope", 3)):
         Holders(host).hold("python", mib=mib, cgroup=cgroup)
     snapshot = host.snapshot()
-    found = budgets_of(snapshot, policy, UUIDS[0], f"{web}/inner")
+    found = [each for each in budgets(snapshot, policy) if each.gpu.uuid == UUIDS[0]]
     assert [(each.holder, each.size >> 30) for each in found] == [
-        ("container web", 5),
         ("slice gpu-a.slice", 30),
+        ("container web", 5),
     ]
     assert [use.used >> 20 for use in budget_use(snapshot, policy)] == [120, 0, 100]
 

@@ -75,12 +75,6 @@ def budgets(host: Snapshot, policy: HostPolicy) -> list[Budget]:
     return found
 
 
-def budgets_of(host: Snapshot, policy: HostPolicy, gpu_uuid: str, cgroup: str) -> list[Budget]:
-    """Those that a process in this cgroup counts against, narrowest first."""
-    found = [b for b in budgets(host, policy) if b.gpu.uuid == gpu_uuid and b.covers(cgroup)]
-    return sorted(found, key=lambda budget: -len(budget.cgroup))
-
-
 def budget_use(host: Snapshot, policy: HostPolicy) -> list[BudgetUse]:
     uses = []
     for budget in budgets(host, policy):
