@@ -81,7 +81,7 @@ def roll_out(
         by_name = {plan.name: plan for plan in plans}
         runs = waves.roll_out(targets, by_name, sizes, pace.max_failures, run_wave)
 
-    click.echo(result_summary(runs, runner.run_id), err=True, nl=False)
+    click.echo(result_summary(runs, runner.run_id), err=True)
     command = "apply" if runner.undo is None else "rollback"
     return output.write(
         [run.report() for run in runs],
