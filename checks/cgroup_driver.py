@@ -45,7 +45,8 @@ def driver_matches_policy(host: Snapshot, policy: HostPolicy) -> Iterator[Verdic
     severity="critical",
     why="With two cgroup managers, pods start and are then killed or restarted again and again."
     " An nvidia handler that was generated from an empty file has SystemdCgroup off.",
-    fix=f"{_DRAIN}\n# Set the value, or run gpuready apply. Then:\n{RESTART}",
+    fix=f"{_DRAIN}\n# Name the engine in the policy and run gpuready apply, or set the value and:"
+    f"\n{RESTART}",
     requires=[
         "containerd.handlers-work",
         KUBELET_CONFIG,

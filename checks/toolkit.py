@@ -112,6 +112,9 @@ def packages_held(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
 
 def _without_toolkit(host: Snapshot, policy: HostPolicy) -> Verdict:
     problem, fix = "the NVIDIA Container Toolkit is not installed", _install_command(host)
+    if policy.toolkit:
+        # The package manager would not find it: a bare host lacks the repository too.
+        fix = "gpuready apply"
     if not (absence.is_whole(host) or absence.lacks_program(host, toolkit.RUNTIME)):
         if policy.toolkit and installed_packages(host):
             return failed(problem, fix)

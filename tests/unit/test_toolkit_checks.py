@@ -33,7 +33,8 @@ def test_a_host_with_no_toolkit_and_no_engine_is_quiet(host):
     engines.remove_containerd(host)
     assert problems(host) == {}
     assert problems(host, live=False) == {}
-    assert "not installed" in only(host, "toolkit.installed", policy="toolkit:").message
+    wanted = only(host, "toolkit.installed", policy="toolkit:")
+    assert "not installed" in wanted.message and wanted.fix == "gpuready apply"
 
 
 def test_containerd_without_a_toolkit_only_warns_since_a_cluster_may_bring_one(host):
