@@ -181,5 +181,5 @@ def test_drift_that_the_snapshot_masks_is_seen(fleet, tmp_path):
         ending = run("plan", inventory, "--format", "json", home=tmp_path)
     finally:
         served.host.replace(path, "hunter3", "hunter2")
-    assert ending.hosts["docker"]["steps"][0]["summary"] == f"change {path}"
+    assert ending.hosts["docker"]["steps"][0]["summary"] == f"edit {path}"
     assert served.commands() == 2

@@ -127,7 +127,7 @@ def test_the_record_is_bounded_and_says_what_changed_when(bench, monkeypatch):
 
     run = bench.runner().logs(bench.target)
     [entry] = json.loads(render_history_json([run]))["hosts"][0]["changes"][-1]["log"]
-    assert entry["summary"] == f"change {bench.fake.path(KEPT)}"
+    assert entry["summary"] == f"edit {bench.fake.path(KEPT)}"
     assert f"{entry['at']}  {entry['summary']}" in render_history([run])
 
 

@@ -88,7 +88,7 @@ def test_the_nvidia_runtime_is_told_of_a_crun_that_is_off_the_path(registered):
     registered.remove("/usr/sbin/runc")
     assert "runc, crun" in engines.only(registered, "crio.runtime-to-call", policy=POLICY).message
     events, written = written_by_plan(registered, POLICY)
-    assert summaries(events) == [f"change {engines.CONFIG_TOML}"]
+    assert summaries(events) == [f"edit {engines.CONFIG_TOML}"]
     listed = tomllib.loads(written[engines.CONFIG_TOML])["nvidia-container-runtime"]["runtimes"]
     assert listed[-3:] == ["runc", "crun", f"{CRIO_PROGRAMS}/crun"]
     assert registered.audit(POLICY)["crio.runtime-to-call"].outcome == "pass"

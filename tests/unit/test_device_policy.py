@@ -211,7 +211,7 @@ def test_cdi_has_a_spec_before_the_mode_changes_and_gpus_goes_through_it(host, c
     events = plan(host, "{toolkit: , engines: {docker: }, devices: {injection: cdi}}")
     done = summaries(events)
     assert done.index("write a CDI spec") < done.index(
-        "change /etc/nvidia-container-runtime/config.toml"
+        "edit /etc/nvidia-container-runtime/config.toml"
     )
     assert '+    "default-runtime": "nvidia"' in "\n".join(event.diff for event in events)
 
@@ -257,7 +257,7 @@ def test_narrowing_a_slice_under_running_work_needs_the_flag(host, containers, r
     containers.unit("a.slice", rules_for(GPU0), limits={"memory.current": 2 << 30})
     policy = f"devices: {{slices: {{a.slice: {rules}}}}}"
     assert says in summaries(plan(host, policy), "stopped")[0]
-    assert f"change {DROP_IN}" in summaries(plan(host, policy, allow_gpu_loss=True))
+    assert f"edit {DROP_IN}" in summaries(plan(host, policy, allow_gpu_loss=True))
 
 
 def test_a_denial_inside_a_wildcard_is_refused(host, containers):

@@ -184,7 +184,7 @@ def test_a_restart_under_clients_needs_consent(host):
     assert not any(event.disruptive for event in plan(host, SMALLER))
     Holders(host).hold("python", mib=1000, kind="M+C")
     events = plan(host, SMALLER)
-    assert about_mps(events) == [f"change {MPS_PROGRAM}"]
+    assert about_mps(events) == [f"edit {MPS_PROGRAM}"]
     assert "it has 1 client" in about_mps(events, "deferred")[0]
     events = plan(host, SMALLER, restart=True, allow_gpu_loss=True)
     [restart] = [event for event in events if event.disruptive]

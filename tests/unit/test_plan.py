@@ -38,7 +38,7 @@ def test_a_reloadable_setting_needs_no_restart_even_under_load(host):
     host.data("docker-info")["ContainersRunning"] = 3
     events = plan(host, "engines: {docker: , default_runtime: nvidia}")
     assert summaries(events) == [
-        f"change {DAEMON_JSON}",
+        f"edit {DAEMON_JSON}",
         f"reload docker.service ({DAEMON_JSON} changed)",
     ]
     assert '+    "default-runtime": "nvidia"' in events[0].diff

@@ -18,7 +18,7 @@ from gpuready.rollout.waves import Wave
 from gpuready.runs.history import History, new_run_id
 from gpuready.runs.outcome import Event, HostRun
 
-CHANGE = Event("change", "change /etc/a", "+1")
+CHANGE = Event("change", "edit /etc/a", "+1")
 DEAD = Finding("host.reachable", Outcome.UNKNOWN, Severity.CRITICAL, "no answer")
 RUN = new_run_id()
 RUNS = [

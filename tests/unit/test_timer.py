@@ -83,12 +83,12 @@ def test_the_metrics_go_from_the_folder_that_the_installed_timer_writes_to(host)
     "damage, check, says, cure",
     [
         (lambda h: h.remove(SERVICE_PATH), "timer", "is missing", f"create {SERVICE_PATH}"),
-        (lambda h: h.replace(TIMER_PATH, "=60", "=9"), "timer", "out of date", "change /etc/sys"),
+        (lambda h: h.replace(TIMER_PATH, "=60", "=9"), "timer", "out of date", "edit /etc/sys"),
         (
             lambda h: h.write(POLICY_COPY, "x", mode=0o600),
             "timer",
             "out of date",
-            "change /etc/gpu",
+            "edit /etc/gpu",
         ),
         (lambda h: h.path(POLICY_COPY).chmod(0o644), "timer", "open to others", "let only root"),
         (lambda h: h.remove(LINK), "timer", "not enabled", f"enable {TIMER}"),

@@ -53,7 +53,7 @@ def replace(
         service = session.agenda.service(reader.unit)
         reasons = service.reload_for if reader.action == "reload" else service.restart_for
         reasons.append(f"{path} changed")
-    verb = "remove" if after is None else "create" if before is None else "change"
+    verb = "remove" if after is None else "create" if before is None else "edit"
     yield Change(
         f"{verb} {path}",
         lambda: write(session, path, before, after, mode=mode, validate=validate, reader=reader),
