@@ -53,13 +53,16 @@ def replace(
         service = session.agenda.service(reader.unit)
         reasons = service.reload_for if reader.action == "reload" else service.restart_for
         reasons.append(f"{path} changed")
-    verb = "remove" if after is None else "create" if before is None else "edit"
     yield Change(
-        f"{verb} {path}",
+        summary(path, before, after),
         lambda: write(session, path, before, after, mode=mode, validate=validate, reader=reader),
         diff=_diff(path, before, after),
         self_contained=True,
     )
+
+
+def summary(path: str, before: str | None, after: str | None) -> str:
+    return f"{'remove' if after is None else 'create' if before is None else 'edit'} {path}"
 
 
 def write(

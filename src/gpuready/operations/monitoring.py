@@ -91,7 +91,7 @@ def _undisclosed(
     if before != text:
         session.written.add(path)
         yield Change(
-            f"{'remove' if text is None else 'create' if before is None else 'change'} {path}",
+            files.summary(path, before, text),
             lambda: files.write(session, path, before, text, mode=0o600, validate=validate),
             self_contained=True,
         )
