@@ -38,9 +38,11 @@ class Probes:
 
     @classmethod
     def of(cls, recording: dict[str, Any]) -> "Probes":
-        files = {e.get("real", path) for path, e in recording["files"].items() if e.get("text")}
+        files = {
+            e.get("real", path): path for path, e in recording["files"].items() if e.get("text")
+        }
         ran = [each for each in recording["commands"].values() if each["status"] == "ok"]
-        return cls(sorted(files), [shlex.join(each["argv"]) for each in ran])
+        return cls(sorted(files.values()), [shlex.join(each["argv"]) for each in ran])
 
     def __len__(self) -> int:
         return len(self.files) + len(self.commands)

@@ -100,7 +100,7 @@ def main(arguments: list[str]) -> int:
 def run() -> NoReturn:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # With the default, a fifth of the start goes to looking for garbage among the imports.
-    gc.set_threshold(50_000)
+    gc.set_threshold(100_000, 3, 3)
     status = main(sys.argv[1:])
     gc.freeze()
     sys.exit(status)
