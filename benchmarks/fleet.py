@@ -59,7 +59,9 @@ class Bench:
             show(f"testinfra, {len(probes)} probes on 20 hosts", testinfra)
             ansible = measure(contenders.ansible(*setting), limit=ours.wall * ANSIBLE_PATIENCE)
             answered = ansible.stdout.count("\nok: ")
-            assert answered and "\nfailed: " not in ansible.stdout, ansible.stdout + ansible.stderr
+            # Stopping it fails the probes that are under way, at most one for each host.
+            assert answered and ansible.stdout.count("\nfailed: ") <= len(names), ansible.stdout
+            assert answered == wanted or ansible.wall > ours.wall * ANSIBLE_PATIENCE, ansible.stdout
             show(f"Ansible, {answered} of those {wanted} probes", ansible)
         yield "testinfra against gpuready", testinfra.wall / ours.wall, ">=", 2
         yield "Ansible, as far as it got, against gpuready", ansible.wall / ours.wall, ">=", 30

@@ -89,7 +89,10 @@ def _restore_programs(tree: Tree, commands: dict[str, Any]) -> None:
     cases: dict[str, str] = {}
     for number, command in enumerate(commands.values()):
         program, *arguments = command["argv"]
-        if command["status"] == "ok" and program != "stat":
+        if program == "stat":
+            for folder in arguments[2:]:
+                _local(tree, folder).mkdir(exist_ok=True)
+        elif command["status"] == "ok":
             _local(tree, f"/recorded/{number}").write_text(command["stdout"])
             case = f"{shlex.quote(' '.join(arguments[:3]))}*) exec cat /recorded/{number} ;;\n"
             cases[program] = cases.get(program, "") + case
