@@ -22,7 +22,7 @@ from benchmarks.measure import Run, measure, show
 from benchmarks.served_fleet import ServedFleet, host_names, served_fleet
 from gpuready.collector.main import END
 
-# Ansible would need a quarter of an hour. It is stopped once it has taken this many times as long.
+# To save minutes, Ansible is stopped once it has taken this many times as long.
 ANSIBLE_PATIENCE = 40
 STARTS = 15
 

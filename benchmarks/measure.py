@@ -42,7 +42,7 @@ def measure(
 
         def watch() -> None:
             while not ended.wait(SAMPLE_SECONDS):
-                samples.append(_session_kb(process.pid))
+                samples.append(_family_kb(process.pid))
                 if limit and time.perf_counter() - start > limit:
                     os.killpg(process.pid, signal.SIGINT)
 
@@ -67,12 +67,17 @@ def show(label: str, run: Run) -> None:
     print(f"{label:<44}{figures}", flush=True)
 
 
-def _session_kb(leader: int) -> int:
+def _family_kb(first: int) -> int:
     """Proportional set sizes, so that a page which two processes share counts once."""
-    total = 0
+    children: dict[str, list[str]] = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):
-            if os.getsid(int(pid)) == leader:
-                rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
-                total += sum(map(int, re.findall(r"(?m)^Pss: +(\d+)", rollup)))
+            parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1]
+            children.setdefault(parent.decode(), []).append(pid)
+    total, family = 0, [str(first)]
+    for pid in family:
+        family += children.get(pid, [])
+        with contextlib.suppress(OSError):
+            rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
+            total += sum(map(int, re.findall(r"(?m)^Pss: +(\d+)", rollup)))
     return total

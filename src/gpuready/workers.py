@@ -81,8 +81,8 @@ def spread(work: Callable[[Item], Result], items: Sequence[Item], count: int) ->
         yield from map(work, items)
         return
     with workers(work, count) as call:
-        # More threads than workers, so that the next item is always waiting.
-        threads = ThreadPoolExecutor(2 * count)
+        # With more threads, one could wait for a worker for ever, and later results pile up.
+        threads = ThreadPoolExecutor(count)
         try:
             yield from threads.map(call, items)
         finally:

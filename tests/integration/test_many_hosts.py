@@ -8,13 +8,14 @@ import resource
 import signal
 import socket
 import subprocess
+import sys
 
 import pytest
 import yaml
 
 from gpuready.cli.demo import FLEET
 from gpuready.collector.main import framed
-from tests.support.command_line import GPUREADY, Ending, environment, run, start
+from tests.support.command_line import GPUREADY, Ending, environment, run, run_program, start
 from tests.support.sshd import Sshd, free_port, new_key, wait_for
 
 HANG = "cat >/dev/null; while echo; do sleep 1; done"
@@ -207,6 +208,18 @@ def test_a_waiver_that_a_worker_applied_counts_as_used(saved, tmp_path):
     assert ending.findings("gpu015")["advisories.unconfirmed"]["outcome"] == "waived"
     assert "waivers.in-use" not in ending.findings("gpu015")
     assert "covers no finding" in ending.findings("gpu014")["waivers.in-use"]["message"]
+
+
+def test_results_leave_the_workers_as_they_come_and_do_not_pile_up(tmp_path):
+    program = f"""if True:
+        import os, time
+        from gpuready.workers import spread
+        def work(number):
+            open(f"{tmp_path}/{{number}}", "w"), time.sleep(0.005)
+        done = spread(work, range(400), 2)
+        print(max(len(os.listdir("{tmp_path}")) - taken for taken, _ in enumerate(done)))
+    """
+    assert int(run_program([sys.executable, "-c", program]).out) < 200
 
 
 def site_check(folder, body):
