@@ -5,7 +5,6 @@ import fnmatch
 import functools
 import json
 import posixpath
-import re
 import sys
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -15,10 +14,10 @@ from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, cast
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
 from gpuready.collector.redact import redact
+from gpuready.collector.tree import WILDCARD
 from gpuready.errors import NeedsLiveHost, Unknown
 
 MAX_SNAPSHOT_BYTES = 256 * 1024 * 1024
-_WILDCARD = re.compile(r"[*?\[]")
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -154,7 +153,7 @@ class Snapshot(Record):
 
     def seen(self, pattern: str) -> list[str]:
         """Matching paths among those gathered, with no promise that there are no others."""
-        paths, prefix = _sorted_paths(self), _WILDCARD.split(pattern, maxsplit=1)[0]
+        paths, prefix = _sorted_paths(self), WILDCARD.split(pattern, maxsplit=1)[0]
         first = bisect.bisect_left(paths, prefix)
         last = bisect.bisect_left(paths, prefix + "\U0010ffff", first)
         return [path for path in paths[first:last] if _matches(path, pattern)]
@@ -231,7 +230,7 @@ def _sorted_paths(host: Snapshot) -> list[str]:
 @derived
 def _search_index(host: Snapshot) -> tuple[set[str], dict[int, tuple[str, ...]]]:
     wildcards: dict[int, list[str]] = {}
-    for pattern in filter(_WILDCARD.search, host.searched):
+    for pattern in filter(WILDCARD.search, host.searched):
         wildcards.setdefault(pattern.count("/") + 1, []).append(sys.intern(pattern))
     return set(host.searched), {depth: tuple(each) for depth, each in wildcards.items()}
 
@@ -247,6 +246,6 @@ def _matches(path: str, pattern: str) -> bool:
     # spares most patterns their compilation.
     return (
         path.count("/") == pattern.count("/")
-        and path.startswith(_WILDCARD.split(pattern, maxsplit=1)[0])
+        and path.startswith(WILDCARD.split(pattern, maxsplit=1)[0])
         and fnmatch.fnmatchcase(path, pattern)
     )

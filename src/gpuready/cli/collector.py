@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from gpuready import usage
-from gpuready.cli.options import FILE, time_limit_option
-from gpuready.cli.suite_options import SuiteChoice, site_checks_option
+from gpuready.cli.options import policy_option, time_limit_option
+from gpuready.cli.suite_options import SuiteChoice, profile_option, site_checks_option
 from gpuready.collector.topics.mig import MIG_SERVICE
 from gpuready.errors import InputError
 from gpuready.manifests import collector_jobs
@@ -23,12 +23,10 @@ _HEADER = """\
 
 @click.command("collector")
 @click.argument("inventory", required=False)
-@click.option("--policy", type=FILE, help="The policy file. Wins over the inventory's.")
+@policy_option
 @click.option("--limit", multiple=True, metavar="HOSTS", help="Only these hosts or groups.")
 @site_checks_option
-@click.option(
-    "--profile", "profiles", multiple=True, metavar="NAME", help="Add this profile's checks."
-)
+@profile_option
 @time_limit_option
 @click.option(
     "--kubernetes-jobs",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from gpuready.cli.options import FILE
+from gpuready.cli.options import policy_option
 from gpuready.errors import InputError
 from gpuready.manifests import alerts, dashboard, helm, members, objects
 from gpuready.manifests.cluster import cluster_of
@@ -14,7 +14,7 @@ from gpuready.wanted.device_plugin import NODE_LABEL
 
 @click.command("manifests")
 @click.argument("inventory", required=False)
-@click.option("--policy", type=FILE, help="The policy file. Wins over the inventory's.")
+@policy_option
 @click.option("--limit", multiple=True, metavar="HOSTS", help="Only these hosts or groups.")
 @click.option(
     "--only",

@@ -49,11 +49,14 @@ def _seconds(flag: str, default: int, help: str) -> Decorator:
     )
 
 
+policy_option = click.option(
+    "--policy", type=FILE, help="The policy file. Wins over the inventory's."
+)
 time_limit_option = _seconds("--time-limit", 30, "How long a probe on a host may take.")
 
 _TARGETS = (
     click.argument("inventory", required=False),
-    click.option("--policy", type=FILE, help="The policy file. Wins over the inventory's."),
+    policy_option,
     click.option(
         "--limit",
         multiple=True,

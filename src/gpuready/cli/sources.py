@@ -121,12 +121,12 @@ class Source(Fleet):
         return HostEvidence(name, (), wanted, snapshot)
 
     def _saved(self, work: Work[Result], may_fork: bool) -> Iterator[Result]:
-        policy = Policy(self.policy) if self.policy else None
-        targets = []
+        policy, targets = None, []
         if self.inventory is not None:
             targets = load_targets(self.inventory, policy=self.policy, limit=self.limit)
             paths = paths_of_hosts(self.snapshots, [target.name for target in targets])
         else:
+            policy = Policy(self.policy) if self.policy else None
             paths = _within_limit(snapshot_paths(self.snapshots), self.limit, may_fork)
 
         def read(number: int) -> Result:

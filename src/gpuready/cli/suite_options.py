@@ -45,6 +45,10 @@ site_checks_option = click.option(
     help="A Python file with the site's own checks.",
 )
 
+profile_option = click.option(
+    "--profile", "profiles", multiple=True, metavar="NAME", help="Add this profile's checks."
+)
+
 suite_options = option_group(
     "choice",
     SuiteChoice,
@@ -56,9 +60,7 @@ suite_options = option_group(
         metavar="LEVEL",
         help="Only checks at least this severe: critical, high, medium, low or info.",
     ),
-    click.option(
-        "--profile", "profiles", multiple=True, metavar="NAME", help="Add this profile's checks."
-    ),
+    profile_option,
     click.option("--waivers", type=FILE, multiple=True, help="Findings accepted until a date."),
     site_checks_option,
 )

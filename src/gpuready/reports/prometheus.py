@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from gpuready.findings import PROBLEMS, HostReport, Outcome
+from gpuready.findings import BAD, PROBLEMS, HostReport, Outcome
 from gpuready.reports.summary import was_reached
 from gpuready.text import one_line
 
@@ -29,8 +29,7 @@ def render(reports: Sequence[HostReport]) -> str:
     for report in reports:
         host = one_line(report.name)
         reachable.labels(host).set(was_reached(report))
-        is_faulty = report.outcome in (Outcome.FAIL, Outcome.UNKNOWN)
-        compliant.labels(host).set(was_reached(report) and not is_faulty)
+        compliant.labels(host).set(was_reached(report) and report.outcome not in BAD)
         tally = Counter(finding.outcome for finding in report.findings)
         for outcome in Outcome:
             checks.labels(host, outcome).set(tally[outcome])
