@@ -143,6 +143,12 @@ def manager_running(host: Snapshot, policy: HostPolicy) -> Verdict:
         lost_at_boot = not host.live and host.glob("/etc/systemd/system/*.wants/*")
         judge = failed if policy.managed_driver or lost_at_boot else warned
         return judge(f"{UNIT} is not enabled, so CUDA fails after the next boot", _START, evidence)
+    if runs and not files.fragment:
+        return warned(
+            f"Fabric Manager runs, but there is no {UNIT} to start it at the next boot",
+            f"# Unless something else starts it:\n{_install_manager(host)}\n{_START}",
+            evidence,
+        )
     return passed("Fabric Manager runs" if runs else "Fabric Manager is installed", evidence)
 
 

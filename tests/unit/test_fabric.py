@@ -118,6 +118,14 @@ def test_a_manager_that_runs_but_is_not_enabled_is_lost_at_boot(hgx):
     assert hgx.audit("driver:")["fabric.manager-running"].outcome == "fail"
 
 
+def test_a_manager_that_was_started_by_hand_is_lost_at_boot(host):
+    add_switch(host)
+    fabric_state(host, "Completed", "Success")
+    host.daemon("nv-fabricmanage")
+    assert host.problems() == {"fabric.manager-running": "warn"}
+    assert "next boot" in host.audit()["fabric.manager-running"].message
+
+
 def test_the_gpu_operators_manager_is_recognised(host):
     add_switch(host)
     host.write("/run/nvidia/nvidia-driver.pid", "4242\n")
