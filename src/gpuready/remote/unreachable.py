@@ -25,6 +25,8 @@ def fix_for(error: Unknown) -> str:
     """For a host that gave no snapshot, whether or not it let us in."""
     if isinstance(error, Unreachable):
         return error.fix
+    if re.search(r"sudo.*incorrect (password|authentication) attempt", str(error)):
+        return "Give the password that sudo wants from this user."
     if "sudo" in str(error):
         return "Allow sudo without a password, or use --ask-sudo-password or --no-sudo."
     if "no python3" in str(error):
