@@ -146,18 +146,49 @@ def test_no_more_hosts_than_the_limit_go_through_a_jump_host(site, limit, more):
     assert (len(finish(process).hosts), bastion.logins) == (70, 1)
 
 
-@pytest.mark.parametrize("proxy", ["ProxyJump gate", "ProxyCommand ssh -F {file} -W %h:%p gate"])
-def test_a_jump_host_from_ssh_config_gets_no_more_logins_at_once_than_sshd_takes(site, proxy):
-    healthy, bastion = site.replaying(), site.server(startups=10)
+def ssh_config(site, port, bastion, proxy):
     config, known = site.folder / "config", site.folder / "known"
     known.write_text(bastion.known_host)
     config.write_text(
-        f"Host gpu*\n Port {healthy.port}\n {proxy.format(file=config)}\n"
+        f"Host gpu*\n Port {port}\n {proxy.format(file=config)}\n"
         f"Host gate\n Port {bastion.port}\n"
         f"Host *\n HostName 127.0.0.1\n IdentityFile {site.key}\n UserKnownHostsFile {known}\n"
     )
-    ending = run("check", "gpu[01-24]", "--ssh-config", config, home=site.folder)
-    assert ending.out.endswith("24 hosts: 24 compliant\n")
+    return ["--ssh-config", config]
+
+
+@pytest.mark.parametrize(
+    ("proxy", "logins"), [("ProxyJump gate", 1), ("ProxyCommand ssh -F {file} -W %h:%p gate", 24)]
+)
+def test_a_jump_host_from_ssh_config_gets_no_more_logins_than_sshd_takes(site, proxy, logins):
+    bastion = site.server(startups=10)
+    options = ssh_config(site, site.replaying().port, bastion, proxy)
+    ending = run("check", "gpu[01-24]", *options, home=site.folder)
+    assert ending.out.endswith("24 hosts: 24 compliant\n") and bastion.logins == logins
+
+
+def test_silent_hosts_behind_a_proxyjump_are_waited_for_at_once(site):
+    server = site.silent()
+    options = ssh_config(site, server.getsockname()[1], site.server(startups=10), "ProxyJump gate")
+    process = start(site.folder, "check", "gpu[01-64]", *options, "--connect-timeout", "600")
+    for connection in [server.accept()[0] for _ in range(64)]:
+        connection.close()
+    assert finish(process).status == 3
+
+
+@pytest.mark.parametrize("command", ["plan", "apply", "history"])
+def test_hosts_that_hang_after_the_login_are_waited_for_at_once_in_a_change_too(site, command):
+    hung, policy = site.server(HANG), site.folder / "policy.yaml"
+    policy.write_text("cgroup: {version: 2}\n")
+    site.add(names(40), hung.port)
+    process = start(
+        site.folder, command, *site.check("--policy", policy, "--time-limit", "600")[1:]
+    )
+    try:
+        wait_for(lambda: hung.commands == 40, seconds=25)
+    finally:
+        os.killpg(process.pid, signal.SIGINT)
+    assert finish(process).status == 130
 
 
 def test_a_low_limit_of_open_files_costs_no_host(site):

@@ -157,16 +157,51 @@ def test_a_fault_on_either_side_of_a_jump_host_is_named(gpuready, bastion):
     assert before.startswith("jump host 127.0.0.1: could not connect")
 
 
-def test_a_jump_host_in_ssh_config_works_and_never_asks(gpuready, sshd, bastion, key, tmp_path):
-    (tmp_path / "config").write_text(
-        f"Host gpu01\n Port {sshd.port}\n ProxyJump gate\nHost gate\n Port {bastion.port}\n"
-        f"Host *\n HostName 127.0.0.1\n IdentityFile {key}\n UserKnownHostsFile {tmp_path}/known\n"
-    )
-    arguments = ("check", "gpu01", "--ssh-config", "config", *JSON)
-    assert "not in known_hosts" in why_unreachable(gpuready(*arguments, stdin="y\n"))
-    (tmp_path / "known").write_text(bastion.known_host)
-    assert "host.reachable" not in gpuready(*arguments).findings()
-    assert (bastion.logins, sshd.logins) == (1, 1)
+@pytest.fixture
+def configured(gpuready, sshd, bastion, key, tmp_path):
+    """Checks gpu01, under an ssh_config that starts with the given text."""
+
+    def check(text, *more):
+        (tmp_path / "config").write_text(
+            f"{text}\nHost gpu01\n Port {sshd.port}\nHost gate*\n Port {bastion.port}\nHost *\n"
+            f" HostName 127.0.0.1\n IdentityFile {key}\n UserKnownHostsFile {tmp_path}/known\n"
+        )
+        return gpuready("check", "gpu01", "--ssh-config", "config", *JSON, *more, stdin="y\n")
+
+    return check
+
+
+@pytest.mark.parametrize(
+    ("text", "more", "jumps"),
+    [
+        ("Host gpu01\n ProxyJump gate", [], 1),
+        ("Host gpu01\n ProxyJump ssh://gate", [], 1),
+        ("Host gpu01\n ProxyJump gate1,gate2", [], 2),
+        ("Host gpu01\n ProxyJump gate2\nHost gate2\n ProxyJump gate1", [], 2),
+        ("Host gate\n ProxyJump none\nHost *\n ProxyJump gate", [], 1),
+        ("Host gpu01\n ProxyCommand none", [], 0),
+        ("Host gpu01\n ProxyJump gate1,gate2", ["--jump", "gate"], 1),
+        ("Host gpu01\n ProxyJump gate", ["--jump", "none"], 0),
+    ],
+)
+def test_the_route_is_the_one_that_openssh_takes(configured, sshd, bastion, text, more, jumps):
+    assert "host.reachable" not in configured(text, *more).findings()
+    assert (bastion.logins, sshd.logins) == (jumps, 1)
+
+
+def test_a_jump_host_in_ssh_config_has_its_key_checked(configured, bastion, tmp_path):
+    jump = "Host gpu01\n ProxyJump gate"
+    strict = configured(f"{jump}\nHost gate\n StrictHostKeyChecking ask")
+    assert "not in known_hosts" in why_unreachable(strict)
+    other = public_half(new_key(tmp_path / "other"))
+    (tmp_path / "known").write_text(f"[127.0.0.1]:{bastion.port} {other}\n")
+    assert "has changed" in why_unreachable(configured(jump))
+    assert bastion.logins == 0
+
+
+def test_a_jump_host_that_is_behind_itself_is_refused(configured, bastion):
+    ending = configured("Host *\n ProxyJump gate")
+    assert (ending.status, bastion.logins) == (2, 0) and "`ProxyJump none`" in ending.err
 
 
 def test_a_host_without_python(gpuready, sshd, tmp_path):
@@ -182,6 +217,20 @@ def test_sudo_is_never_prompted_for(gpuready, sshd, tmp_path):
     assert "a password is required" in why_unreachable(ending)
     assert "--ask-sudo-password" in why_unreachable(ending)
     assert ending.err == ""
+
+
+@pytest.mark.parametrize("asks", [True, False])
+def test_the_sudo_password_is_on_no_command_line_and_is_never_run(gpuready, sshd, tmp_path, asks):
+    password = "; touch $HOME/ran 'hunter2\\"
+    reads = f'IFS= read -r given; printf "%s\\n" "$given" >>{tmp_path}/given\n' * asks
+    sudo = program(tmp_path, "sudo", f'{reads}while [ "$1" != sh ]; do shift; done; exec "$@"')
+    sshd.on_login(f'{sudo} HOME={tmp_path}; echo "$SSH_ORIGINAL_COMMAND" >{tmp_path}/command')
+    ending = gpuready("check", sshd.address, "--ask-sudo-password", *JSON, stdin=f"{password}\n")
+    assert "host.reachable" not in ending.findings() and sshd.commands == 1
+    assert "hunter2" not in (tmp_path / "command").read_text() + ending.out + ending.err
+    assert not (tmp_path / "ran").exists()
+    if asks:
+        assert set((tmp_path / "given").read_text().splitlines()) == {password}
 
 
 def test_a_session_that_is_cut_off(gpuready, sshd):

@@ -151,7 +151,7 @@ class MigHost:
                 raise Stop(f"could not {purpose}: {result.stdout}")
             return result.stdout
 
-        def snapshot(_, request):
+        def snapshot(_, request, before_unpacking):
             return self.host.snapshot(units=request["units"])
 
         self.session.run = run

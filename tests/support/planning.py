@@ -24,7 +24,7 @@ def plan(fake, policy, **consent):
     session.fake = fake
     with mock.patch(
         "gpuready.operations.session.take_snapshot",
-        lambda _, request: fake.snapshot(units=request["units"]),
+        lambda _, request, before_unpacking: fake.snapshot(units=request["units"]),
     ):
         preview(session)
     return events

@@ -124,7 +124,7 @@ class Bench:
         done = subprocess.run(["sh", "-s"], input=script, capture_output=True, text=True)
         return True, SimpleNamespace(output=done.stdout + done.stderr)
 
-    def _snapshot(self, host, request):
+    def _snapshot(self, host, request, before_unpacking):
         """Kept while the files are the same, since collecting is most of a test's time."""
         self.snapshots += 1
         texts = [

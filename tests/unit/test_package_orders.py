@@ -34,7 +34,7 @@ def session_of(fake, policy=None, machine="x86_64"):
     session = _Session(host, fake.policy(policy), Consent(), events.append)
     session.fake, session.events = fake, events
 
-    def snapshot(_, request):
+    def snapshot(_, request, before_unpacking):
         return fake.snapshot(units=request["units"]).model_copy(update={"machine": machine})
 
     with (

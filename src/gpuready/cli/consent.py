@@ -70,5 +70,5 @@ def prepare(
             )
         consents[target.name] = Consent.from_data({**target.data, **given}.get)
     places = Semaphore(fleet.parallel or WORKED_ON_AT_ONCE)
-    connect = partial(connected, timeout=fleet.connect_timeout, place=places)
-    return targets, Runner(consents, suite, connect, fleet.time_limit)
+    connect = partial(connected, timeout=fleet.connect_timeout)
+    return targets, Runner(consents, suite, connect, fleet.time_limit, places=places)

@@ -75,6 +75,8 @@ class Session:
         self.judge: Callable[[Snapshot], tuple[Finding, ...]] = lambda now: (
             audit(now, self.policy, builtin_checks()).findings
         )
+        self.take_place: Callable[[], object] = lambda: None
+        """Waits until the controller has room for this host's unpacked snapshot."""
         self.lock: Lock | None = None
         self._listener = listener
         self._time_limit = time_limit
@@ -161,7 +163,7 @@ class Session:
             self._units_asked = {*UNITS, *OWN_UNITS, *more}
             request = {"units": sorted(self._units_asked), "time_limit": self._time_limit}
             self._asked_at = time.monotonic()
-            self._snapshot = take_snapshot(self.host, request)
+            self._snapshot = take_snapshot(self.host, request, self.take_place)
             self._taken, self._is_behind = time.monotonic(), False
         return self._snapshot
 

@@ -10,9 +10,9 @@ monkey.patch_all()
 
 # ruff: noqa: E402
 import contextlib
-import functools
+import re
 import socket
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,21 +29,15 @@ from pyinfra.connectors.ssh_util import load_key_with_certificate
 from pyinfra.connectors.sshuserclient.client import get_ssh_config
 
 from gpuready.errors import InputError
-from gpuready.inventory.host_data import host_key_mode, jump_hosts
-from gpuready.inventory.target import JUMP_KEY, Target, parse_address
+from gpuready.inventory.host_data import host_key_mode
+from gpuready.inventory.target import Target
 from gpuready.remote import unattended
 from gpuready.remote.admission import Jump, place_behind, turn_to_log_in
+from gpuready.remote.route import configured, route_to
 from gpuready.remote.unreachable import Unreachable, explain
 
 CONNECT_TIMEOUT = 10
 KEEPALIVE_SECONDS = 30
-_SHARED_WITH_JUMP_HOSTS = (
-    "ssh_key",
-    "ssh_key_password",
-    "ssh_config_file",
-    "ssh_known_hosts_file",
-    "ssh_strict_host_key_checking",
-)
 
 _private_keys: dict[str, paramiko.PKey] = {}
 _jumps: dict[tuple[Any, ...], gevent.Greenlet] = {}
@@ -52,24 +46,17 @@ unattended.install()
 
 
 @contextlib.contextmanager
-def connected(
-    target: Target,
-    *,
-    timeout: int = CONNECT_TIMEOUT,
-    place: contextlib.AbstractContextManager[object] | None = None,
-) -> Iterator[Host]:
+def connected(target: Target, *, timeout: int = CONNECT_TIMEOUT) -> Iterator[Host]:
     """The host has a State of its own, `host.state`. Raises Unreachable.
 
-    `host.disconnect()` and `host.connect()` work inside, as across a reboot. `place` is taken
-    once the host has let us in, so that a dead host takes none.
+    `host.disconnect()` and `host.connect()` work inside, as across a reboot.
     """
     jump = _jump_of(target)
     with place_behind(jump):
         with turn_to_log_in(jump):
             host = _connect(target, timeout)
         try:
-            with place or contextlib.nullcontext():
-                yield host
+            yield host
         finally:
             with gevent.Timeout(timeout, False):
                 host.disconnect()
@@ -86,27 +73,28 @@ def validate(targets: Iterable[Target]) -> None:
             get_ssh_config(data.get("ssh_config_file"))
             if target.name.startswith("@"):
                 Inventory(([target.name], {}))
+            _jump_of(target)
         except (PyinfraError, paramiko.SSHException, OSError, ValueError) as error:
             encrypted = ", or add it to ssh-agent and name no key" * ("encrypted" in str(error))
             raise InputError(f"{target.name}: {error}{encrypted}") from None
 
 
 class _Ssh(SSHConnector):
-    """Adds jump hosts that are named in host data, and limits every wait."""
+    """Shares one login to a jump host, and limits every wait."""
 
     def make_paramiko_kwargs(self) -> dict[str, Any]:
         kwargs = super().make_paramiko_kwargs()
         timeout = self.state.config.CONNECT_TIMEOUT
         data = self.host.data.dict()
-        configured = self._configured()
+        settings = configured(self._target())
         # pyinfra's default would override a stricter ssh_config.
-        mode = data.get("ssh_strict_host_key_checking") or configured.get("stricthostkeychecking")
+        mode = data.get("ssh_strict_host_key_checking") or settings.get("stricthostkeychecking")
         kwargs["_pyinfra_ssh_strict_host_key_checking"] = host_key_mode(mode or "accept-new")
-        if not data.get("ssh_known_hosts_file") and "userknownhostsfile" not in configured:
+        if not data.get("ssh_known_hosts_file") and "userknownhostsfile" not in settings:
             with contextlib.suppress(OSError):
                 Path("~/.ssh").expanduser().mkdir(mode=0o700, exist_ok=True)
-        if jump_hosts(data):
-            kwargs["sock"] = _tunnel(data, self.address(), timeout)
+        if route := route_to(self._target()):
+            kwargs["sock"] = _tunnel(route[-1], self.address(), timeout)
         return kwargs | {"banner_timeout": timeout, "auth_timeout": 3 * timeout}
 
     def connect(self) -> None:
@@ -119,33 +107,21 @@ class _Ssh(SSHConnector):
             transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def address(self) -> tuple[str, int]:
-        configured = self._configured()
-        name = configured.get("hostname") or self.data["ssh_hostname"] or self.host.name
-        return name, int(self.data["ssh_port"] or configured.get("port", 22))
+        settings = configured(self._target())
+        name = settings.get("hostname") or self.data["ssh_hostname"] or self.host.name
+        return name, int(self.data["ssh_port"] or settings.get("port", 22))
 
-    def _configured(self) -> Mapping[str, str]:
-        return _configured(self.host.name, self.host.data.dict())
-
-
-def _configured(name: str, data: Mapping[str, Any]) -> Mapping[str, str]:
-    return _looked_up(data.get("ssh_config_file"), data.get("ssh_hostname") or name)
-
-
-@functools.cache
-def _looked_up(ssh_config: str | None, name: str) -> Mapping[str, str]:
-    config = get_ssh_config(ssh_config)
-    return config.lookup(name) if config else {}
+    def _target(self) -> Target:
+        return Target(self.host.name, data=self.host.data.dict())
 
 
 def _jump_of(target: Target) -> Jump | None:
-    if hops := jump_hosts(target.data):
-        return Jump(hops[0], is_shared=True)
-    configured = _configured(target.name, target.data)
-    if configured.get("proxycommand"):
-        # Each host's command differs, and which jump host it uses cannot be told.
-        return Jump("ProxyCommand", is_shared=False)
-    hop = configured.get("proxyjump", "none").split(",")[0]
-    return None if hop == "none" else Jump(hop, is_shared=False)
+    if target.data.get("gpuready_local") or re.match("@(?!ssh/)", target.name):
+        return None
+    if route := route_to(target):
+        return Jump(route[0].name, is_shared=True)
+    # Each host's command differs, and which jump host it uses cannot be told.
+    return Jump("ProxyCommand", is_shared=False) if configured(target).get("proxycommand") else None
 
 
 def _connect(target: Target, timeout: int) -> Host:
@@ -169,16 +145,13 @@ def _connect(target: Target, timeout: int) -> Host:
     return host
 
 
-def _tunnel(data: Mapping[str, Any], address: tuple[str, int], timeout: int) -> paramiko.Channel:
-    *earlier, hop = jump_hosts(data)
-    shared = {key: data[key] for key in _SHARED_WITH_JUMP_HOSTS if key in data}
-    jump = Target(hop, data=shared | parse_address(hop) | {JUMP_KEY: ",".join(earlier)})
+def _tunnel(jump: Target, address: tuple[str, int], timeout: int) -> paramiko.Channel:
     transport = _shared_connection(replace(jump, name=jump.data["ssh_hostname"]), timeout)
     try:
         return transport.open_channel("direct-tcpip", address, ("", 0), timeout=timeout)
     except (paramiko.SSHException, EOFError, OSError) as error:
         raise Unreachable(
-            f"the jump host {hop} could not reach {address[0]} port {address[1]}: {error}",
+            f"the jump host {jump.name} could not reach {address[0]} port {address[1]}: {error}",
             "Check that the host is up, and that the jump host allows TCP forwarding.",
         ) from None
 
@@ -205,14 +178,12 @@ def _transport(host: Host) -> paramiko.Transport | None:
 
 
 def _close(host: Host) -> None:
-    """pyinfra leaves the client open, and what ssh_config's ProxyJump or ProxyCommand opened."""
+    """pyinfra leaves the client open, and the pipes to ssh_config's ProxyCommand."""
     client = getattr(host.connector, "client", None)
     if client is None:
         return
     tunnel = getattr(client.get_transport(), "sock", None)
     client.close()
-    if isinstance(tunnel, paramiko.Channel) and not jump_hosts(host.data.dict()):
-        tunnel.get_transport().close()
     if isinstance(tunnel, paramiko.ProxyCommand):
         for pipe in (tunnel.process.stdin, tunnel.process.stdout, tunnel.process.stderr):
             if pipe:

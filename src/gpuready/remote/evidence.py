@@ -3,6 +3,7 @@
 It is a command rather than a pyinfra fact because a fact that fails cannot say why.
 """
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from gpuready.framing import snapshot_in
@@ -16,9 +17,13 @@ if TYPE_CHECKING:
 _SECONDS_FOR_TRANSFER = 30
 
 
-def take_snapshot(host: "Host", request: dict[str, Any]) -> Snapshot:
+def take_snapshot(
+    host: "Host", request: dict[str, Any], before_unpacking: Callable[[], object]
+) -> Snapshot:
     """Raises Unknown, with the reason, if the host gives no whole snapshot."""
-    snapshot = snapshot_in(ask_collector(host, request))
+    printed = ask_collector(host, request)
+    before_unpacking()
+    snapshot = snapshot_in(printed)
     return snapshot.model_copy(update={"name": host.name, "groups": list(host.groups)})
 
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import gevent
@@ -13,6 +14,7 @@ import pyinfra.connectors.util
 from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 from pyinfra.api import connectors
 from pyinfra.connectors.sshuserclient import client
+from pyinfra.connectors.sshuserclient.client import get_ssh_config
 from pyinfra.connectors.util import read_buffer
 
 
@@ -21,6 +23,7 @@ def install() -> None:
     vars(pyinfra.connectors.util)["getpass"] = lambda prompt: ""
     vars(client)["input"] = lambda prompt: "n"
     vars(client)["get_host_keys"] = _known_hosts
+    vars(client)["get_ssh_config"] = _without_jump_hosts
     vars(pyinfra.connectors.util)["read_buffer"] = _read_any_bytes
     paramiko.ProxyCommand.close = _end_proxy  # type: ignore[method-assign]
     # Every Inventory searches the installed packages for these, and each host has its own.
@@ -30,6 +33,17 @@ def install() -> None:
     for name in ("paramiko", "pyinfra"):
         logging.getLogger(name).addHandler(logging.NullHandler())
     gevent.get_hub().exception_stream = None
+
+
+def _without_jump_hosts(file: str | None = None) -> Any:
+    """pyinfra logs in to a ProxyJump anew for each host, and takes `none` for a name or command."""
+    config = get_ssh_config(file)
+
+    def lookup(name: str) -> dict[str, Any]:
+        settings = config.lookup(name).items()
+        return {key: value for key, value in settings if key != "proxyjump" and value is not None}
+
+    return config and SimpleNamespace(lookup=lookup)
 
 
 def _end_proxy(self: paramiko.ProxyCommand) -> None:

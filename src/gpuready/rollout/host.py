@@ -1,8 +1,9 @@
 """Takes one host through the deploys, or back, with a pyinfra state of its own."""
 
 from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
+from functools import cache
 
 from pyinfra.api import Host
 
@@ -32,6 +33,8 @@ class Runner:
     undo: Collection[str] | None = None
     """The runs to roll back, in place of the deploys."""
     listener: Callable[[str, Event], None] = lambda name, event: None
+    places: AbstractContextManager[object] = field(default_factory=nullcontext)
+    """A host takes one only once it has answered, so that dead and hung hosts take none."""
 
     def plan(self, target: Target) -> HostRun:
         """Walks the same steps as `apply`, and executes none of them."""
@@ -99,11 +102,12 @@ class Runner:
             policy = BASELINE.model_copy(update=kept)
         judged_by = policy if self.undo is None else BASELINE
         try:
-            with self.connected(target) as host:
+            with self.connected(target) as host, ExitStack() as held:
                 consent = self.consents[target.name]
                 session = Session(host, policy, consent, record, self.time_limit, self.run_id)
                 session.kind = "apply" if self.undo is None else "rollback"
                 session.is_whole = True
+                session.take_place = cache(lambda: held.enter_context(self.places))
                 session.judge = lambda now: (
                     self.suite.judge_one(
                         HostEvidence(target.name, target.groups, judged_by, now)
