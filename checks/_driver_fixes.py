@@ -1,12 +1,20 @@
-"""Commands that differ between the package families."""
+"""Fixes that differ with the package family, or with who installs the driver."""
 
 import shlex
 
 from gpuready.model.packages import package_format
 from gpuready.model.system import os_release
+from gpuready.policy.host import HostPolicy
 from gpuready.snapshot import Snapshot
 
 REBOOT = "systemctl reboot  # drain the host first"
+
+
+def if_left_to_the_site(policy: HostPolicy) -> str:
+    """Empty, which gives the check's own fix, unless `apply` would leave the driver alone."""
+    if policy.installs_driver or not policy.driver:
+        return ""
+    return "# Install it the site's way: under this policy, gpuready installs no driver."
 
 
 def uses_rpm(host: Snapshot) -> bool:

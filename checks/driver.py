@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpuready.check import Verdict, caused_by, check, failed, passed, skipped, unknown
 from gpuready.checks import driver_module
 from gpuready.checks._causes import first_failing
-from gpuready.checks._driver_fixes import REBOOT
+from gpuready.checks._driver_fixes import REBOOT, if_left_to_the_site
 from gpuready.checks.driver_module import NOT_OURS, kernel_in_play
 from gpuready.checks.gpus import NO_DEVICES, seen_by_driver
 from gpuready.checks.nodes import numbers
@@ -55,12 +55,13 @@ def installed(host: Snapshot, policy: HostPolicy) -> Verdict:
     if driver.is_installed(host) or host.exists(driver.LOADED_VERSION):
         if not all(package.configured for package in driver.driver_packages(host)):
             return caused_by("packages.configured", "the driver is half installed")
-        return failed("the driver's libraries, libnvidia-ml.so.1 and libcuda.so.1, are missing")
+        message = "the driver's libraries, libnvidia-ml.so.1 and libcuda.so.1, are missing"
+        return failed(message, if_left_to_the_site(policy))
     cards = gpus.pci_gpus(host) if host.live else []
     if cards and all(gpu.is_passed_through for gpu in cards) and not policy.driver:
         return caused_by("gpus.present", "every GPU is set aside for virtual machines")
     note = "; Secure Boot is on, so it will need a signed module" * driver.enforces_signatures(host)
-    return failed(f"no NVIDIA driver is installed{note}")
+    return failed(f"no NVIDIA driver is installed{note}", if_left_to_the_site(policy))
 
 
 @check(

@@ -5,7 +5,12 @@ from collections.abc import Iterator
 
 from gpuready.check import Verdict, check, failed, passed, skipped, unknown, warned
 from gpuready.checks._causes import fault
-from gpuready.checks._driver_fixes import REBOOT, build_module, rebuild_initramfs
+from gpuready.checks._driver_fixes import (
+    REBOOT,
+    build_module,
+    if_left_to_the_site,
+    rebuild_initramfs,
+)
 from gpuready.errors import NeedsLiveHost
 from gpuready.model import boot, driver, modprobe
 from gpuready.model.gpus import loaded_modules
@@ -99,11 +104,11 @@ def supports_gpus(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
             last_branch = generation.get("last_branch", module.version.major)
             if module.flavour not in generation["flavours"]:
                 needed = generation["flavours"][0]
-                yield failed(f"{card} needs the {needed} module; this one is {module.flavour}")
+                message = f"{card} needs the {needed} module; this one is {module.flavour}"
+                yield failed(message, if_left_to_the_site(policy))
             elif module.version.major > last_branch:
-                yield failed(
-                    f"{card} needs branch {last_branch} or older; this is {module.version}"
-                )
+                message = f"{card} needs branch {last_branch} or older; this is {module.version}"
+                yield failed(message, if_left_to_the_site(policy))
             else:
                 yield passed(f"{module.flavour} {module.version} supports {generation['name']}")
 

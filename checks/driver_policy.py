@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpuready import vendor
 from gpuready.check import Verdict, caused_by, check, failed, passed, skipped, unknown, warned
+from gpuready.checks._driver_fixes import if_left_to_the_site
 from gpuready.checks.driver_module import modules_in_play
 from gpuready.errors import Unknown
 from gpuready.model import driver, driver_set
@@ -34,7 +35,9 @@ def version(host: Snapshot, policy: HostPolicy) -> Verdict:
     loaded = driver.loaded_driver(host) if host.exists(driver.LOADED_VERSION) else None
     if loaded and loaded.version in allowed:
         return caused_by("driver.loaded-matches-installed", f"{found} is waiting on disk")
-    return failed(f"driver {found} is installed; driver.version is {allowed}", _fix(policy))
+    return failed(
+        f"driver {found} is installed; driver.version is {allowed}", if_left_to_the_site(policy)
+    )
 
 
 @check(
@@ -54,7 +57,7 @@ def flavour(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
             yield passed(module.flavour)
         else:
             message = f"{name} is {module.flavour}; driver.flavour is {policy.driver.flavour}"
-            yield failed(message, _fix(policy))
+            yield failed(message, if_left_to_the_site(policy))
 
 
 @check(
@@ -75,7 +78,7 @@ def build(host: Snapshot, policy: HostPolicy) -> Verdict:
     if found == policy.driver.build:
         return passed(found)
     kind = f"the module's package is {found}" if found else "no package brings the module"
-    return failed(f"{kind}; driver.build is {policy.driver.build}", _fix(policy))
+    return failed(f"{kind}; driver.build is {policy.driver.build}", if_left_to_the_site(policy))
 
 
 @check(
@@ -110,16 +113,9 @@ def cuda(host: Snapshot, policy: HostPolicy) -> Verdict:
         return warned(
             f"{shortfall}; {found} runs it only through minor version compatibility, without"
             " its newer PTX, and an image's NVIDIA_REQUIRE_CUDA may refuse that",
-            _fix(policy),
+            if_left_to_the_site(policy),
         )
-    return failed(f"{shortfall}; {found} is installed", _fix(policy))
-
-
-def _fix(policy: HostPolicy) -> str:
-    """Empty, which gives the check's own, where a deploy would change the driver."""
-    if policy.installs_driver:
-        return ""
-    return "# Install it the site's way: under this policy, gpuready installs no driver."
+    return failed(f"{shortfall}; {found} is installed", if_left_to_the_site(policy))
 
 
 def _version(host: Snapshot) -> Version:

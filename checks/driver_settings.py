@@ -43,10 +43,13 @@ def options(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     for name in names:
         written = on_disk.get(name)
         value = asked[name] if name in asked else on_disk[name].value
+        by_hand = "" if policy.managed_driver else _set_by_hand(host, name, value)
         if needs_files and not written:
-            yield failed(f"no file in /etc/modprobe.d sets {name}; the policy wants {value}")
+            message = f"no file in /etc/modprobe.d sets {name}; the policy wants {value}"
+            yield failed(message, by_hand)
         elif written and not wanted.same_value(written.value, value):
-            yield failed(f"{written.where} sets {name}={written.value}; the policy wants {value}")
+            message = f"{written.where} sets {name}={written.value}; the policy wants {value}"
+            yield failed(message, by_hand and f"# Remove that setting, then:\n{by_hand}")
         elif name in running and not wanted.same_value(running[name], value):
             setter = written.where if written else "the policy"
             yield fault(
@@ -161,6 +164,11 @@ def persistence(host: Snapshot, policy: HostPolicy) -> Verdict:
     if not _mode_is_on(host):
         return (unknown if is_demanded else skipped)("nvidia-smi gives no persistence mode")
     return passed("persistence mode is on")
+
+
+def _set_by_hand(host: Snapshot, name: str, value: object) -> str:
+    line = shlex.quote(f"options {modprobe.real_name(host, 'nvidia')} {name}={value}")
+    return f"echo {line} >>/etc/modprobe.d/nvidia-site.conf && {rebuild_initramfs(host)}"
 
 
 def _service_problem(host: Snapshot, is_demanded: bool) -> Verdict | None:

@@ -40,9 +40,17 @@ def test_a_written_key_is_checked_and_not_deployed(host, key, check):
     assert plan(host, with_key(key), reboot=True, restart=True) == []
 
 
+@pytest.mark.parametrize("key", ["flavour: proprietary", "options: {NVreg_EnableMSI: 0}"])
+def test_no_fix_is_an_apply_that_would_do_nothing(host, key):
+    [check] = host.problems(with_key(key))
+    assert "gpuready apply" not in host.audit(with_key(key))[check].fix
+    assert "gpuready apply" in host.audit(f"driver: {{{key}}}")[check].fix
+
+
 def test_a_host_without_it_fails_and_gets_none(host):
     driver_states.uninstall(host)
     assert host.problems(POLICY)["driver.installed"] == "fail"
+    assert "the site's way" in host.audit(POLICY)["driver.installed"].fix
     assert plan(host, POLICY, reboot=True) == []
 
 
