@@ -1,6 +1,5 @@
 """Draining against a real slurmctld, with real jobs on a real slurmd."""
 
-import time
 from contextlib import contextmanager
 
 import gevent
@@ -123,8 +122,7 @@ def test_after_a_reboot_the_node_is_resumed_only_once_slurmd_is_back(slurm):
         scheduler("gpu02", resume_timeout=1).resume(rebooted=True)
     assert slurm.node("gpu02") == ("drained", OURS)
 
-    time.sleep(1)  # Slurm counts in whole seconds.
-    slurm.start_node("gpu02", "-b")  # It reports a reboot.
+    slurm.boot_node("gpu02")
     scheduler("gpu02").resume(rebooted=True)
     wait_for(lambda: slurm.node("gpu02") == ("idle", "none"))
 

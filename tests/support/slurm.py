@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -34,8 +35,18 @@ class Slurm(Daemons):
         """Its state and reason, as an operator sees them."""
         return tuple(self.run("sinfo", "-h", "-N", "-n", name, "-o", "%T|%E").split("|"))
 
-    def start_node(self, name, *options, under=()):
-        self.spawn(name, *under, *AS_LOCALHOST, _PROGRAMS["slurmd"], "-D", "-N", name, *options)
+    def start_node(self, name, under=()):
+        self.spawn(name, *under, *AS_LOCALHOST, _PROGRAMS["slurmd"], "-D", "-N", name)
+
+    def boot_node(self, name):
+        """Starts its slurmd as if the machine had booted since this call began.
+
+        `slurmd -b` reports no uptime at all, and then Slurm's rounding to whole seconds can make
+        the next registration look like one more reboot.
+        """
+        time.sleep(5)
+        offset = 2 - int(time.clock_gettime(time.CLOCK_BOOTTIME))
+        self.start_node(name, under=("unshare", "--time", f"--boottime={offset}"))
 
     def _start(self):
         folder = self.folder
