@@ -43,12 +43,12 @@ def options(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     for name in names:
         written = on_disk.get(name)
         value = asked[name] if name in asked else on_disk[name].value
-        by_hand = "" if policy.managed_driver else _set_by_hand(host, name, value)
         if needs_files and not written:
             message = f"no file in /etc/modprobe.d sets {name}; the policy wants {value}"
-            yield failed(message, by_hand)
+            yield failed(message, _set_by_hand(host, policy, name, value))
         elif written and not wanted.same_value(written.value, value):
             message = f"{written.where} sets {name}={written.value}; the policy wants {value}"
+            by_hand = _set_by_hand(host, policy, name, value)
             yield failed(message, by_hand and f"# Remove that setting, then:\n{by_hand}")
         elif name in running and not wanted.same_value(running[name], value):
             setter = written.where if written else "the policy"
@@ -166,7 +166,10 @@ def persistence(host: Snapshot, policy: HostPolicy) -> Verdict:
     return passed("persistence mode is on")
 
 
-def _set_by_hand(host: Snapshot, name: str, value: object) -> str:
+def _set_by_hand(host: Snapshot, policy: HostPolicy, name: str, value: object) -> str:
+    """Empty, which gives the check's own fix, where `apply` would set the option."""
+    if policy.managed_driver:
+        return ""
     line = shlex.quote(f"options {modprobe.real_name(host, 'nvidia')} {name}={value}")
     return f"echo {line} >>/etc/modprobe.d/nvidia-site.conf && {rebuild_initramfs(host)}"
 
