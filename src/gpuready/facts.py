@@ -1,10 +1,12 @@
 """pyinfra facts, for a site's own deploy. Each takes a snapshot, and changes nothing."""
 
 import contextlib
+import shlex
+import uuid
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-from pyinfra.api import FactBase, Host, State
+from pyinfra.api import FactBase, Host, State, StringCommand
 from pyinfra.api.exceptions import FactProcessError
 
 from gpuready.errors import Unknown
@@ -48,10 +50,14 @@ class _FromSnapshot(FactBase[Value]):
     def _command(self, request: Request) -> str:
         with as_deploy_error():
             request = request | {"time_limit": time_limit_of(self._host)}
-        # A fact's command is one argument, which Linux caps at 128 KiB.
-        script = collector_script(request, compact=True)
+        # A fact's command has no stdin and is one argument, which Linux caps at 128 KiB.
+        path = shlex.quote(f"{self._host.get_temp_dir_config()}/gpuready-{uuid.uuid4().hex}")
+        # If this fails, so does the fact's command, which pyinfra reports.
+        with contextlib.suppress(OSError):
+            upload = StringCommand(f"set -C; umask 077; cat >{path}")
+            self._host.run_shell_command(upload, _stdin=collector_script(request))
         # pyinfra would take no output for the fact's default.
-        return f"echo\n{script}"
+        return f"echo; exec <{path}; rm -f {path}; sh -s"
 
 
 class Gpus(_FromSnapshot[list[dict[str, Any]]]):

@@ -68,7 +68,7 @@ def test_its_commands_and_probes_run(python36, host):
     assert snapshot.commands["toolkit-born"].exit is not None
 
 
-def test_the_compact_form_that_facts_send_compiles(python36):
-    program = collector_program({}, compact=True).partition("class Importer")[0]
+def test_every_module_that_is_sent_compiles(python36):
+    program = collector_program({}).partition("class Importer")[0]
     every = "print(len([compile(text, name, 'exec') for name, text in SOURCES.items()]))"
     assert int(python36(f"{program}\n{every}")) > 30

@@ -8,7 +8,6 @@ import zlib
 
 from gpuready import facts
 from gpuready.collector.main import BEGIN, END
-from gpuready.remote.bundle import collector_script
 from gpuready.runner.snapshots import OWN_UNITS
 from tests.support import driver_states
 from tests.support.command_line import REPOSITORY, run_program
@@ -38,8 +37,7 @@ def pyinfra(host, answers, *arguments, policy=DOCKER):
     folder = host.folder / "site"
     (folder / "group_data").mkdir(parents=True)
     (folder / "group_data/all.py").write_text(f"gpuready_policy = {policy!r}\nfake_delay = 0")
-    # The first is how our scripts start, and the second is in our facts' command.
-    replies = {name: {"sh -s": text, "GPUREADY": text} for name, text in answers.items()}
+    replies = {name: {"sh -s": text} for name, text in answers.items()}
     hosts = [(f"@fake/{name}", {"fake_responses": each}) for name, each in replies.items()]
     (folder / "inventory.py").write_text(f"gpu = {hosts!r}")
     (folder / "config.py").write_text(CONFIG.format(root=str(host.root)))
@@ -112,12 +110,18 @@ def test_the_manuals_examples_run(host):
     assert "gpuready | The registry has its folder" in ending.err
 
 
-def test_a_facts_command_runs_and_fits_into_one_argument(tmp_path):
-    assert len(collector_script({}, compact=True)) < 120 * 1024
+def test_a_fact_sends_a_collector_of_any_size_and_leaves_nothing_behind(tmp_path):
+    (tmp_path / "tmp").mkdir()
+    (tmp_path / "config.py").write_text(
+        f"TEMP_DIR = {str(tmp_path / 'tmp')!r}\n"
+        "from gpuready.remote import bundle\n"
+        "bundle._SCRIPT += '#' * 200_000\n"
+    )
     ending = run_program(
         ["pyinfra", "@local", "fact", "gpuready.facts.Driver", "--json"], cwd=tmp_path
     )
     assert json.loads(ending.out)["gpuready.facts.Driver"]["@local"].keys() >= {"loaded"}
+    assert not list((tmp_path / "tmp").iterdir())
 
 
 def test_hosts_that_differ_keep_apart_operations_on_the_same_line_of_two_files(host, tmp_path):

@@ -1,6 +1,5 @@
 """Packs the collector's modules into one program for a host's own Python."""
 
-import ast
 import base64
 import functools
 import json
@@ -50,18 +49,18 @@ main
 _PHASES = 3
 
 
-def collector_program(request: Request, *, compact: bool = False) -> str:
+def collector_program(request: Request) -> str:
     """ASCII Python source that prints one snapshot, and writes nothing on the host."""
     return _PROGRAM.format(
-        sources=_packed_sources(_starts_containers(request), compact),
+        sources=_packed_sources(_starts_containers(request)),
         package=_PACKAGE,
         request=ascii(json.dumps(with_signatures(request))),
     )
 
 
-def collector_script(request: Request, *, compact: bool = False) -> str:
+def collector_script(request: Request) -> str:
     """For `sh -s`: finds the host's Python, and runs the program once all of it has arrived."""
-    return _SCRIPT.format(program=collector_program(request, compact=compact), failed=FAILED)
+    return _SCRIPT.format(program=collector_program(request), failed=FAILED)
 
 
 def most_seconds(request: Request) -> int:
@@ -80,21 +79,11 @@ def _starts_containers(request: Request) -> bool:
 
 
 @functools.cache
-def _packed_sources(with_verify: bool, compact: bool) -> str:
+def _packed_sources(with_verify: bool) -> str:
     folder = Path(collector.__file__).parent
     sources = {}
     for path in sorted(folder.rglob("*.py")):
         name = ".".join((_PACKAGE, *path.relative_to(folder).with_suffix("").parts))
         if with_verify or not path.is_relative_to(folder / "verify"):
-            text = path.read_text("utf-8")
-            sources[name.removesuffix(".__init__")] = _without_prose(text) if compact else text
+            sources[name.removesuffix(".__init__")] = path.read_text("utf-8")
     return base64.b64encode(zlib.compress(json.dumps(sources).encode(), 9)).decode()
-
-
-def _without_prose(source: str) -> str:
-    """With no comments or docstrings. It takes a moment, so only where size counts."""
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-            node.value.value = ""
-    return ast.unparse(tree)
