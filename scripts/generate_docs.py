@@ -14,7 +14,14 @@ from scripts.schema_keys import Schema, forms, keys_below
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 MARKER = "<!-- From here on, this page is written by scripts/generate_docs.py. -->\n"
-_TYPE_WORDS = {"string": "text", "integer": "number", "boolean": "true or false"}
+_TYPE_WORDS = {
+    "string": "text",
+    "integer": "number",
+    "number": "number",
+    "boolean": "true or false",
+    "array": "list",
+    "object": "mapping",
+}
 
 
 def pages() -> dict[Path, str]:
@@ -56,9 +63,9 @@ def _policy_keys(schema: Schema) -> Iterator[str]:
 
 def _default(key: Schema) -> str:
     default = key.get("default")
-    if default in (None, [], {}):
+    if default in (None, "", [], {}):
         return ""
-    if isinstance(default, list) and _takes(key) == "text":
+    if isinstance(default, list) and _takes(key) == "text or list":
         default = " ".join(default)
     return f"`{json.dumps(default)}`".replace('"', "")
 
@@ -70,9 +77,9 @@ def _takes(key: Schema) -> str:
         return ", ".join(f"`{choice}`" for choice in choices or [form["const"]])
     if "$ref" in form:
         return "section"
-    kind = form.get("type", "any")
-    kind = kind[0] if isinstance(kind, list) else kind
-    return {"array": "list", "object": "mapping", **_TYPE_WORDS}.get(kind, kind)
+    kinds = (each["type"] for each in forms(key) if "type" in each)
+    words = (_TYPE_WORDS[kind[0] if isinstance(kind, list) else kind] for kind in kinds)
+    return " or ".join(dict.fromkeys(words)) or "any"
 
 
 def _row(*cells: str) -> str:
