@@ -1,4 +1,4 @@
-"""All that a site's own check needs. docs/ci.md has an example."""
+"""All that a site's own check needs. docs/site-checks.md has an example."""
 
 from gpuready.errors import Unknown
 from gpuready.evidence.snapshot import Snapshot

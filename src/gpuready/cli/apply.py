@@ -47,7 +47,11 @@ def command(
 ) -> int:
     """Bring hosts to their policy in waves, and audit them.
 
-    With no INVENTORY, this machine. Nothing that stops a workload is done without its flag.
+    It shows the plan and asks. Then it changes one host, and the others in waves. A changed host
+    must pass an audit and `gpuready verify` before the next wave starts. A change that would stop
+    running work waits until you allow it with --reboot, --restart or --allow-gpu-loss.
+
+    INVENTORY is as for `gpuready check`. Without one, --policy is applied to this machine.
     """
     targets, runner = prepare(
         fleet, flags, choice, deploy_files, verify=not no_verify, groups=groups

@@ -52,9 +52,9 @@ def command(
 ) -> int:
     """Audit hosts against a policy. Changes nothing.
 
-    INVENTORY is a pyinfra .py file, a YAML file, an Ansible inventory, or hosts such as
-    'gpu[01-08],@local'. Without one, this machine is audited. Without a policy, a baseline
-    detects what is installed and fails only what is broken.
+    INVENTORY is a pyinfra .py file, a YAML file, an Ansible inventory, a file of host names, or
+    hosts such as 'gpu[01-08],ops@head'. Without one, this machine is audited. Without a policy,
+    it detects what is installed and fails only what is broken.
     """
     suite = choice.suite()
     earlier = Baseline(load_report(baseline)) if baseline else None
@@ -75,7 +75,7 @@ def command(
 
         amend = ClusterEvidence(KubernetesApi(kubeconfig, source.time_limit)).add_to
     if sys.stderr.isatty() and (bare := _without_policy(source)):
-        click.echo(f"No policy is named for {bare}, so the baseline alone applies.", err=True)
+        click.echo(f"No policy is named for {bare}, so only what is broken fails.", err=True)
     reports = source.audit(suite, request, amend)
     return output.write(list(map(earlier.apply, reports)) if earlier else reports)
 

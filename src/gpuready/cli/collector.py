@@ -45,7 +45,7 @@ _VERIFY_HEADER = """\
     "--kubernetes-jobs",
     "as_jobs",
     is_flag=True,
-    help="A manifest instead, with a Job that runs it on each node of INVENTORY.",
+    help="Print a manifest instead, with a Job that runs it on each node of INVENTORY.",
 )
 @click.option(
     "--image",
@@ -78,7 +78,7 @@ def command(
     if inventory is None and as_jobs:
         raise InputError("--kubernetes-jobs needs an INVENTORY")
     if image is not None and not (image and as_jobs):
-        raise InputError("--image names the image of --kubernetes-jobs")
+        raise InputError("--image needs an image's name, and --kubernetes-jobs")
     if (duration or full) and not verify:
         raise InputError("--duration and --full need --verify")
     members = load_members(inventory, policy, limit)

@@ -13,7 +13,7 @@ import click
 
 from gpuready.cli.fleet import WORKED_ON_AT_ONCE, Fleet
 from gpuready.cli.options import FILE, option_group
-from gpuready.cli.suite_options import SuiteChoice, site_checks_option
+from gpuready.cli.suite_options import SuiteChoice, site_checks_option, waivers_option
 from gpuready.errors import InputError
 from gpuready.inventory.target import Target
 from gpuready.policy.document import Policy
@@ -28,12 +28,12 @@ if TYPE_CHECKING:
 consent_options = option_group(
     "flags",
     Consent,
-    click.option("--reboot", is_flag=True, help="Reboot, and replace a loaded driver, if needed."),
-    click.option("--restart", is_flag=True, help="Restart a service even if it is in use."),
+    click.option("--reboot", is_flag=True, help="Allow a reboot, and replacing a loaded driver."),
+    click.option("--restart", is_flag=True, help="Allow restarting a service that is in use."),
     click.option(
         "--allow-gpu-loss",
         is_flag=True,
-        help="Go on even if running work would lose its GPUs or memory, or be stopped.",
+        help="Allow changes that stop running work, or take its GPUs or memory.",
     ),
 )
 
@@ -41,9 +41,7 @@ consent_options = option_group(
 gate_options = option_group(
     "choice",
     SuiteChoice,
-    click.option(
-        "--waivers", type=FILE, multiple=True, help="Findings that the audit and the gate accept."
-    ),
+    waivers_option,
     site_checks_option,
 )
 
@@ -52,7 +50,7 @@ deploy_option = click.option(
     "deploy_files",
     type=FILE,
     multiple=True,
-    help="A pyinfra deploy of the site's own, to run on each host after gpuready's.",
+    help="Run this pyinfra deploy of your own on each host, after gpuready's.",
 )
 
 

@@ -31,7 +31,7 @@ def command(output: Output) -> None:
     click.echo(
         f"\n`gpuready check` would exit with status {status} here. Next, try:\n"
         f"  gpuready gpus --snapshot {shlex.quote(str(FLEET))} --max-age none\n"
-        "  gpuready explain ID\n"
+        "  gpuready explain docker.config-parses\n"
         "  gpuready check        # this machine; it changes nothing",
         err=beside_a_report,
     )

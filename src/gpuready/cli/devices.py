@@ -37,7 +37,7 @@ def command(source: Source, format_name: str, programs: tuple[BinaryIO, ...]) ->
     """
     if programs:
         if source.is_given:
-            raise InputError("--program takes the place of INVENTORY, --root and --snapshot")
+            raise InputError("--program cannot be used with INVENTORY, --root or --snapshot")
         lines = _allowed_together(programs)
         as_json = json.dumps({"format": 1, "rules": lines}, indent=2) + "\n"
         show(as_json if format_name == "json" else "".join(f"{line}\n" for line in lines))

@@ -33,10 +33,14 @@ from gpuready.text.yaml_file import did_you_mean
     type=click.Path(exists=True, path_type=Path),
     help="A and B are two hosts in this JSON report or folder of snapshots.",
 )
-@click.option("--inventory", "site", metavar="INVENTORY", help="A and B are two hosts in it.")
-@click.option("--policy", "rules", type=FILE, help="What snapshots and hosts are judged against.")
+@click.option(
+    "--inventory", "site", metavar="INVENTORY", help="A and B are two hosts of this inventory."
+)
+@click.option(
+    "--policy", "rules", type=FILE, help="Judge snapshots and live hosts against this policy."
+)
 @terminal_or_json
-@click.option("-v", "--verbose", is_flag=True, help="Cut no list short.")
+@click.option("-v", "--verbose", is_flag=True, help="Show long lists in full.")
 @suite_options
 @ssh_options
 def command(

@@ -21,7 +21,7 @@ from gpuready.suite.selection import named_checks
 def command(name: str, check_files: Sequence[Path]) -> None:
     """Say what a check means, and how to fix it.
 
-    With an area or a pattern in place of an id, or with nothing, list the checks.
+    Without ID, it lists all checks. With an area such as `driver`, or a pattern, it lists those.
     """
     checks = [*load_checks(check_files), *RUN_CHECKS]
     try:

@@ -49,6 +49,7 @@ class _Tree:
     "format_name",
     type=click.Choice(list(_RENDERERS), case_sensitive=False),
     default="terminal",
+    help="Print for a person, for a program, or as metrics.",
 )
 @click.option(
     "--warn-at",
@@ -57,14 +58,14 @@ class _Tree:
     metavar="PERCENT",
     help="Warn when a GPU, a MIG instance or a budget is this full. [default: the policy's, or 85]",
 )
-@click.option("--watch", is_flag=True, help="Look again and again, until Ctrl-C.")
+@click.option("--watch", is_flag=True, help="Keep refreshing, until Ctrl-C.")
 @click.option(
     "--interval",
     type=click.IntRange(1, 86_400),
     default=2,
     show_default=True,
     metavar="SECONDS",
-    help="The pause under --watch.",
+    help="The pause between refreshes under --watch.",
 )
 @click.option(
     "--topology",
@@ -100,14 +101,14 @@ def command(
     and the PCI bus, and the exit status is 3.
     """
     if captures and source.is_given:
-        raise InputError("--xml takes the place of INVENTORY, --root and --snapshot")
+        raise InputError("--xml cannot be used with INVENTORY, --root or --snapshot")
     if (watch or sample) and (captures or source.root or source.snapshots):
         raise InputError("--watch and --sample need a live host, not --xml, --root or --snapshot")
     if watch and format_name == "prometheus":
-        raise InputError("--watch is for the terminal and JSON; the timer keeps metrics fresh")
+        raise InputError("--watch cannot be used with --format prometheus; see monitoring.timer")
     if as_tree:
         if captures or watch or format_name == "prometheus":
-            raise InputError("--topology does not go with --xml, --watch or --format prometheus")
+            raise InputError("--topology cannot be used with --xml, --watch or --format prometheus")
         return _show_topology(source, format_name, sample)
     request = usage.REQUEST | sample_request(source, sample)
 

@@ -17,7 +17,7 @@ from gpuready.runner.consent import Consent
 def command(fleet: Fleet, format_name: str) -> int:
     """Show what was changed on each host, when and by whom.
 
-    With no INVENTORY, this machine.
+    INVENTORY is as for `gpuready check`. Without one, this machine's history is shown.
     """
     targets, runner = prepare(fleet, Consent(), needs_policy=False)
     runs = list(visit_all(targets, runner.logs, fleet.parallel))

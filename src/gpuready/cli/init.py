@@ -36,7 +36,7 @@ FILES = ("inventory.py", "policy.yaml")
     "--from",
     "model",
     metavar="HOST",
-    help="Take the policy from this good host, or from its snapshot. It is only read.",
+    help="Take the policy from this good host, or from its snapshot. The host is not changed.",
 )
 @click.option(
     "--kubernetes",
@@ -48,13 +48,14 @@ FILES = ("inventory.py", "policy.yaml")
 def command(
     fleet: Fleet, folder: Path, hosts: str, model: str | None, kubernetes: str | None, slurm: bool
 ) -> int:
-    """Start a site: write a commented inventory and policy.
+    """Write a commented inventory and policy to start from.
 
-    The hosts and how to log in are written into the inventory, with sudo unless --no-sudo is
-    given. With --from, the status is that of an audit of the host against its new policy.
+    It writes inventory.py and policy.yaml into FOLDER, by default the current one, and overwrites
+    nothing. The inventory gets --hosts and the login options, and uses sudo unless you pass
+    --no-sudo. With --from, the exit status is that of an audit of that host against the new policy.
     """
     if model is not None and (kubernetes is not None or slurm):
-        raise InputError("--from takes the whole policy from a host; give no cluster with it")
+        raise InputError("--from cannot be used with --kubernetes or --slurm")
     try:
         KubernetesPolicy(version=kubernetes)
     except ValidationError:

@@ -58,6 +58,8 @@ def cli() -> None:
     """Take Linux servers with NVIDIA GPUs to the state in which containers can use them, and
     prove it.
 
+    Start with `gpuready demo`, which needs no GPU, or with `gpuready init`.
+
     \b
     Exit status:
       0    compliant

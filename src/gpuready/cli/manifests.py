@@ -26,11 +26,13 @@ from gpuready.wanted.device_plugin import NODE_LABEL
     "--helm",
     "chart",
     type=click.Choice(helm.CHARTS, case_sensitive=False),
-    help="Values for this chart of NVIDIA's instead.",
+    help="Print values for this NVIDIA Helm chart instead.",
 )
-@click.option("--node-labels", is_flag=True, help="The commands that label the nodes instead.")
-@click.option("--alerts", "as_alerts", is_flag=True, help="Prometheus alert rules instead.")
-@click.option("--dashboard", "as_dashboard", is_flag=True, help="A Grafana dashboard instead.")
+@click.option("--node-labels", is_flag=True, help="Print the commands that label nodes instead.")
+@click.option("--alerts", "as_alerts", is_flag=True, help="Print Prometheus alert rules instead.")
+@click.option(
+    "--dashboard", "as_dashboard", is_flag=True, help="Print a Grafana dashboard instead."
+)
 def command(
     inventory: str | None,
     policy: Path | None,
@@ -43,9 +45,9 @@ def command(
 ) -> None:
     """Print what Kubernetes and Prometheus need. Contacts nothing.
 
-    By default: the RuntimeClass, NVIDIA's device plugin and the DCGM exporter, for
-    `kubectl apply -f -`. Without a policy, the defaults. INVENTORY says which hosts each of the
-    policy's overrides applies to.
+    By default it prints the RuntimeClass, NVIDIA's device plugin and the DCGM exporter, for
+    `kubectl apply -f -`. It needs no policy. Give INVENTORY if the policy has overrides, so that
+    it knows which hosts get which.
     """
     if sum(map(bool, (only, chart, node_labels, as_alerts, as_dashboard))) > 1:
         raise InputError("give only one of --only, --helm, --node-labels, --alerts and --dashboard")

@@ -24,14 +24,14 @@ _OWN_CHECK = "monitoring.fresh"
 
 
 @click.command("metrics")
-@click.option("--policy", type=FILE, help="What this machine is judged against.")
+@click.option("--policy", type=FILE, help="Judge this machine against this policy.")
 @click.option(
     "--output",
     type=click.Path(dir_okay=False, readable=False, path_type=Path),
     metavar="FILE",
-    help="Replace this file, in one step, in place of printing.",
+    help="Write to this file instead, and replace it atomically.",
 )
-@click.option("--validate", is_flag=True, help="Only see that the policy and the options are good.")
+@click.option("--validate", is_flag=True, help="Only validate the policy and the options.")
 @group_option
 @time_limit_option
 @sample_option
@@ -45,9 +45,10 @@ def command(
     time_limit: int,
     sample: int | None,
 ) -> int:
-    """Give this machine's compliance and GPU use to Prometheus.
+    """Print this machine's compliance and GPU use as Prometheus metrics.
 
-    The timer runs this. The exit status is 0 once the metrics are written, whatever they say.
+    The policy's monitoring.timer runs this. The exit status is 0 once the metrics are written,
+    whatever they say.
     """
     suite = choice.suite()
     suite = replace(suite, selected=[each for each in suite.selected if each != _OWN_CHECK])

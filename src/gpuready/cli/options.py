@@ -55,16 +55,18 @@ def _max_age(text: str) -> int | None:
 
 
 policy_option = click.option(
-    "--policy", type=FILE, help="The policy file. Wins over the inventory's."
+    "--policy", type=FILE, help="Use this policy, in place of the inventory's."
 )
 group_option = click.option(
     "--group",
     "groups",
     multiple=True,
     metavar="NAME",
-    help="With no inventory file, the hosts are in this group of the policy.",
+    help="Apply the overrides of this group of the policy. For hosts with no inventory file.",
 )
-time_limit_option = _seconds("--time-limit", 30, "How long a probe on a host may take.")
+time_limit_option = _seconds(
+    "--time-limit", 30, "How long to wait for each probe, such as nvidia-smi."
+)
 
 _TARGETS = (
     click.argument("inventory", required=False),
@@ -83,20 +85,22 @@ _SSH = (
     click.option("--jump", metavar="[USER@]HOST[:PORT]", help="SSH jump host."),
     click.option("--sudo/--no-sudo", default=None, help="Become root with sudo."),
     click.option(
-        "--ask-sudo-password", is_flag=True, help="Ask once, before connecting. Implies --sudo."
+        "--ask-sudo-password",
+        is_flag=True,
+        help="Ask for sudo's password once, before connecting. Implies --sudo.",
     ),
     click.option(
         "--known-hosts",
         type=click.Path(dir_okay=False, path_type=Path),
-        help="Used in place of ~/.ssh/known_hosts.",
+        help="Use this file in place of ~/.ssh/known_hosts.",
     ),
     click.option(
         "--host-keys",
         type=click.Choice(["strict", "accept-new"]),
-        help="Whether to trust a host that is not in known_hosts. By default ssh_config decides,"
-        " and if it says nothing the host is refused.",
+        help="'accept-new' trusts a host that is not yet in known_hosts, and 'strict' refuses it."
+        " [default: as in ssh_config, or else strict]",
     ),
-    click.option("--ssh-config", type=FILE, help="Used in place of ~/.ssh/config."),
+    click.option("--ssh-config", type=FILE, help="Use this file in place of ~/.ssh/config."),
     click.option(
         "--parallel",
         type=click.IntRange(1),
@@ -112,6 +116,7 @@ terminal_or_json = click.option(
     "format_name",
     type=click.Choice(["terminal", "json"], case_sensitive=False),
     default="terminal",
+    help="Print for a person, or for a program.",
 )
 
 ssh_options = option_group("fleet", Fleet, *_SSH)
@@ -123,7 +128,9 @@ fleet_options = option_group("fleet", Fleet, *_TARGETS, *_SSH)
 source_options = option_group(
     "source",
     Source,
-    click.option("--root", type=FOLDER, help="Read a mounted image or host, and run nothing."),
+    click.option(
+        "--root", type=FOLDER, help="Read the files of an image or host that is mounted here."
+    ),
     click.option(
         "--snapshot",
         "snapshots",
@@ -137,13 +144,13 @@ source_options = option_group(
         default="24h",
         show_default=True,
         metavar="DURATION",
-        help="A saved snapshot that is older proves nothing. 'none' takes any date.",
+        help="How old a saved snapshot may be, such as 7d, or 'none' for any age.",
     ),
     group_option,
     click.option(
         "--save",
         type=click.Path(file_okay=False, path_type=Path),
-        help="Keep each host's snapshot in this folder.",
+        help="Save each host's snapshot in this folder, for --snapshot.",
     ),
     *_TARGETS,
     *_SSH,

@@ -95,14 +95,15 @@ output_options = option_group(
         "formats",
         multiple=True,
         metavar="NAME[=FILE]",
-        help=f"{', '.join(FORMATS)}. Repeat it to write several.",
+        help=f"Print this report, or write it to FILE: {', '.join(FORMATS)}. May be repeated.",
     ),
     click.option(
         "--fail-on",
         type=click.Choice(["fail", "warn", *map(str, Severity)], case_sensitive=False),
         default="fail",
         metavar="LEVEL",
-        help="'warn' makes warnings fail too. A severity fails only on that severity or higher.",
+        help="With 'warn', warnings give status 1 too. With a severity such as 'high', only"
+        " findings of that severity or higher set the status.",
     ),
     click.option("-v", "--verbose", is_flag=True, help="Also show what passed or was skipped."),
 )

@@ -17,7 +17,7 @@ from gpuready.runner.consent import Consent
 
 
 @click.command("plan")
-@click.option("--check", is_flag=True, help="Exit with status 1 if any host has drifted.")
+@click.option("--check", is_flag=True, help="Exit with status 1 if any host needs a change.")
 @terminal_or_json
 @deploy_option
 @consent_options
@@ -33,7 +33,8 @@ def command(
 ) -> int:
     """Show what `apply` would change, restart and reboot. Changes nothing.
 
-    With no INVENTORY, this machine.
+    Give it the options that `apply` will have. INVENTORY is as for `gpuready check`. Without one,
+    it plans for this machine, and needs --policy.
     """
     targets, runner = prepare(fleet, flags, deploy_files=deploy_files, groups=groups)
     # What a site's deploy prints must not get into the plan.

@@ -10,10 +10,10 @@ from pydantic import ValidationError
 
 from gpuready.checks.cluster.preflight import EITHER
 from gpuready.checks.verify.common import PROFILE
-from gpuready.cli.options import FILE, source_options
+from gpuready.cli.options import source_options
 from gpuready.cli.output import Output, output_options
 from gpuready.cli.sources import Source
-from gpuready.cli.suite_options import SuiteChoice, site_checks_option
+from gpuready.cli.suite_options import SuiteChoice, site_checks_option, skip_option, waivers_option
 from gpuready.cli.verify_options import full_option, no_verify_option
 from gpuready.errors import InputError, Unknown
 from gpuready.evidence.request import Request
@@ -28,13 +28,17 @@ from gpuready.suite.verification import is_verification, where_verified
 
 
 @click.command("preflight")
-@click.option("--kubernetes-version", metavar="VERSION", help="The cluster's, such as 1.34.")
+@click.option(
+    "--kubernetes-version",
+    metavar="VERSION",
+    help="The hosts are to join a Kubernetes cluster of this version, such as 1.34.",
+)
 @click.option("--slurm", is_flag=True, help="The hosts are to join a Slurm cluster.")
 @no_verify_option
 @full_option
 @output_options
-@click.option("--skip", multiple=True, metavar="CHECKS", help="Ids, areas or patterns.")
-@click.option("--waivers", type=FILE, multiple=True, help="Findings accepted until a date.")
+@skip_option
+@waivers_option
 @site_checks_option
 @source_options
 def command(
@@ -53,8 +57,8 @@ def command(
     Runs every check of `gpuready check` and `gpuready verify`, and those of the join. Whatever
     fails or cannot be judged is a blocker.
 
-    Without --kubernetes-version or --slurm the policy names the cluster; failing that, it is
-    Slurm where there is a slurmd and no kubelet, and Kubernetes elsewhere.
+    --kubernetes-version or --slurm says which cluster, or else the policy does. With neither, it
+    is Slurm if the host has a slurmd and no kubelet, and otherwise Kubernetes.
     """
     if output.fail_on not in ("fail", "warn"):
         raise InputError("--fail-on: a blocker of any severity is a no-go; give 'fail' or 'warn'")

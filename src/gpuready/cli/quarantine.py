@@ -61,9 +61,10 @@ def command(
 ) -> int:
     """Take broken nodes out of service, and return those that are mended.
 
-    It uses the policy's rollout.drain, and leaves running work alone. It takes no node for a
-    failure that most hosts share, for a difference from the policy, or for what is unknown. It
-    returns only nodes that it took, once they pass the audit and `gpuready verify`.
+    It closes nodes to new work through the policy's rollout.drain, and leaves running work alone.
+    A node is not taken if it only differs from its policy, if it could not be judged, or if most
+    hosts share its failure. Only nodes that it took are returned, once they pass the audit and
+    `gpuready verify`.
     """
     # Late, so that --help does without pyinfra and gevent.
     from gpuready.drain import DrainError

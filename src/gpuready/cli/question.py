@@ -6,7 +6,9 @@ import click
 
 from gpuready.errors import InputError
 
-yes_option = click.option("-y", "--yes", is_flag=True, help="Do not show the plan and ask first.")
+yes_option = click.option(
+    "-y", "--yes", is_flag=True, help="Go ahead without showing the plan or asking."
+)
 
 
 def confirm(question: str) -> None:

@@ -41,7 +41,8 @@ def command(
 ) -> int:
     """Undo the last apply's changes to files and packages.
 
-    With no INVENTORY, this machine. Nothing that stops a workload is done without its flag.
+    It asks, goes in waves and needs the same flags as `apply`. Change the policy too, or the next
+    `apply` makes the change again. Without INVENTORY, it acts on this machine, and needs --policy.
     """
     targets, runner = prepare(fleet, flags, choice, verify=not no_verify, groups=groups)
     read = list(visit_all(targets, runner.history, fleet.parallel))

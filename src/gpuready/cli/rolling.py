@@ -41,7 +41,7 @@ pace_options = option_group(
         default="1,10%",
         show_default=True,
         metavar="SIZES",
-        help="Hosts in each wave. The last size repeats.",
+        help="How many hosts each wave has, as counts or percentages. The last size repeats.",
     ),
     click.option(
         "--max-failures",
@@ -49,7 +49,7 @@ pace_options = option_group(
         default=0,
         show_default=True,
         metavar="N",
-        help="Start no further wave once more hosts than this have failed.",
+        help="How many hosts may fail before the rollout stops.",
     ),
 )
 

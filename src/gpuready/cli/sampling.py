@@ -10,7 +10,7 @@ sample_option = click.option(
     "--sample",
     type=click.IntRange(5, 3600),
     metavar="SECONDS",
-    help="Also watch for this long, for errors that still rise and GPU memory that only grows.",
+    help="Also watch for this long, to find rising error counters and GPU memory leaks.",
 )
 
 

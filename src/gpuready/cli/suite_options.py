@@ -44,32 +44,47 @@ class SuiteChoice:
         return Suite(checks, selected, profiles, waivers, selection)
 
 
-_CHECKS = "Ids, areas, patterns or tag:NAME."
+skip_option = click.option(
+    "--skip", multiple=True, metavar="CHECKS", help="Leave out these ids, areas, patterns or tags."
+)
+
+waivers_option = click.option(
+    "--waivers", type=FILE, multiple=True, help="Accept the findings that this YAML file waives."
+)
 
 site_checks_option = click.option(
     "--checks",
     "check_files",
     type=FILE,
     multiple=True,
-    help="A Python file with the site's own checks, or a YAML file that tags checks.",
+    help="Load your own checks from a Python file, or tags for checks from a YAML file.",
 )
 
 profile_option = click.option(
-    "--profile", "profiles", multiple=True, metavar="NAME", help="Add this profile's checks."
+    "--profile",
+    "profiles",
+    multiple=True,
+    metavar="NAME",
+    help="Add checks that are off by default: kubernetes, slurm, or a profile of your own.",
 )
 
 suite_options = option_group(
     "choice",
     SuiteChoice,
-    click.option("--only", multiple=True, metavar="CHECKS", help=_CHECKS),
-    click.option("--skip", multiple=True, metavar="CHECKS", help=_CHECKS),
+    click.option(
+        "--only",
+        multiple=True,
+        metavar="CHECKS",
+        help="Only these ids, areas, patterns or tags, as in 'driver,docker.config-*,tag:CM-6'.",
+    ),
+    skip_option,
     click.option(
         "--severity",
         type=click.Choice([*map(str, Severity)], case_sensitive=False),
         metavar="LEVEL",
-        help="Only checks at least this severe: critical, high, medium, low or info.",
+        help="Only checks of this severity or higher: critical, high, medium, low or info.",
     ),
     profile_option,
-    click.option("--waivers", type=FILE, multiple=True, help="Findings accepted until a date."),
+    waivers_option,
     site_checks_option,
 )

@@ -19,7 +19,9 @@ def _duration(text: str) -> int:
 
 
 full_option = click.option(
-    "--full", is_flag=True, help="Test all free GPU memory, even on a node that is in service."
+    "--full",
+    is_flag=True,
+    help="Test in full even on a node that is in service, where the tests are otherwise brief.",
 )
 duration_option = click.option(
     "--duration",
@@ -28,5 +30,5 @@ duration_option = click.option(
     help="Burn the GPUs in for this long, such as 30m. Implies --full.",
 )
 no_verify_option = click.option(
-    "--no-verify", is_flag=True, help="Start no container, and run nothing on the GPUs."
+    "--no-verify", is_flag=True, help="Skip the container and GPU tests of `gpuready verify`."
 )

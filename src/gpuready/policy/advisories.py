@@ -29,13 +29,13 @@ class AdvisoriesPolicy(Section):
     warn_at: Threshold = "low"
     """An advisory of this severity or worse warns, unless it fails."""
     unconfirmed: Treatment = "ignore"
-    """For an advisory whose affected versions the vendor has not confirmed."""
+    """The outcome of an advisory whose affected versions the vendor has not confirmed."""
     engines: Treatment = "warn"
-    """For an advisory of runc, containerd or Docker, of `warn_at` or worse."""
+    """The outcome of an advisory of runc, containerd or Docker that is `warn_at` or worse."""
     end_of_life: Treatment = "warn"
-    """For a driver branch that no longer gets fixes."""
+    """The outcome of a driver branch that no longer gets fixes."""
     risky_features: Treatment = "warn"
-    """For toolkit features that trust an image's content."""
+    """The outcome of a toolkit feature that trusts an image's content."""
     max_age_days: Annotated[int, Field(ge=0)] = 90
     """Advisory data older than this, on the day of the snapshot, draws a warning."""
     data: DataFile | None = None

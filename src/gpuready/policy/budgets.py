@@ -26,9 +26,9 @@ Label = Annotated[str, matching(LABEL, "a label and its value, such as team=rese
 
 class BudgetRule(Section):
     memory: Size
-    """GPU memory on each GPU, such as `20G`. A size alone in place of this section means this."""
+    """Memory on each GPU, such as `20G`. `NAME: 20G` is short for `NAME: {memory: 20G}`."""
     gpus: WholeGpus | None = None
-    """The GPUs on which it holds. If not given, those that the slice or container may use."""
+    """The GPUs to which it applies. If not given, those that the slice or container may use."""
     hard: bool = False
     """Demand a cap from MIG or the driver. A host that can give neither is refused."""
 

@@ -44,7 +44,7 @@ class DcgmExporterPolicy(Section):
     enabled: bool = True
     """Whether `gpuready manifests` includes the exporter."""
     image: Image | None = None
-    """Used in place of NVIDIA's image."""
+    """An image to use in place of NVIDIA's."""
 
 
 class KubernetesPolicy(Section):
@@ -55,7 +55,8 @@ class KubernetesPolicy(Section):
     runtime_class: bool = False
     """GPU pods and the device plugin name a RuntimeClass, so nvidia need not be the default."""
     device_plugin: Annotated[DevicePluginPolicy | None, OPTIONAL_SECTION] = None
-    """How the node offers its GPUs. If not given, the defaults are rendered and any way passes."""
+    """How the node offers its GPUs. If not given, `manifests` prints the defaults, and `check`
+    accepts any way."""
     dcgm_exporter: DcgmExporterPolicy = Field(default_factory=DcgmExporterPolicy)
     """NVIDIA's exporter of GPU metrics."""
     namespace: Namespace = "kube-system"

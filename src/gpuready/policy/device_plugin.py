@@ -37,13 +37,14 @@ class DevicePluginPolicy(Section):
     mig_strategy: Annotated[Literal["auto", "none", "single", "mixed"], LowerCase, OffIsNone] = (
         "auto"
     )
-    """`mixed` offers instances by profile, `single` as GPUs. `auto` is `mixed` given a layout."""
+    """`mixed` offers MIG instances by profile, and `single` as plain GPUs. `auto` is `mixed` if
+    the policy has a MIG layout."""
     device_list: Annotated[
         Literal["auto", "envvar", "volume-mounts", "cdi-annotations", "cdi-cri"], LowerCase
     ] = "auto"
     """How the runtime is told which GPUs a pod has. `auto` follows `toolkit.config`."""
     image: Image | None = None
-    """Used in place of NVIDIA's image."""
+    """An image to use in place of NVIDIA's."""
 
     @model_validator(mode="after")
     def _says_how_and_how_many(self) -> Self:

@@ -72,7 +72,7 @@ ServiceName = Annotated[
 
 class ContainerRules(Section):
     allow: Devices | None = None
-    """Exactly the GPUs it may open, and other devices that it must be able to."""
+    """The devices that it must be able to open. It must not be able to open any other GPU."""
     deny: Devices = ()
     """What it must not be able to open. This wins over `allow`."""
 
@@ -85,9 +85,10 @@ class ContainerRules(Section):
 
 class UnitRules(Section):
     allow: Devices
-    """All that it may open besides pseudo devices. A GPU brings ctl, uvm and uvm-tools with it."""
+    """The devices that it may open, besides pseudo devices such as /dev/null. Naming a GPU also
+    allows ctl, uvm and uvm-tools."""
     deny: Devices = ()
-    """Taken out of `allow`."""
+    """Exceptions to `allow`."""
     memory_max: Size | None = None
     """A cap on host memory, such as `64G`. It does not limit GPU memory."""
     numa_local: bool = False
@@ -112,13 +113,13 @@ class DevicesPolicy(Section):
     injection: Annotated[Literal["cdi", "jit-cdi", "legacy"], LowerCase] | None = None
     """How containers get GPUs. Both CDI modes survive a reload. Left as found if not given."""
     char_links: bool | None = None
-    """Keep /dev/char links to the NVIDIA nodes. If not given: where runc or systemd needs them."""
+    """Keep /dev/char links to the NVIDIA nodes. By default, only if runc or systemd needs them."""
     slices: dict[SliceName, UnitRules] = Field(default_factory=dict)
     """Slices to deploy, for use as a container's cgroup parent."""
     units: dict[ServiceName, UnitRules] = Field(default_factory=dict)
     """Rules to deploy on the host's own services."""
     containers: dict[str, ContainerRules] = Field(default_factory=dict)
-    """Rules to assert on running containers, by name or pattern (`train-*`)."""
+    """Rules to check on running containers, by name or pattern (`train-*`)."""
 
     @property
     def unit_rules(self) -> dict[str, UnitRules]:

@@ -27,7 +27,7 @@ XidAction = Annotated[Literal["none", "watch", "reset", "nvlink", "power", "rebo
 
 class Signature(Section):
     id: Annotated[str, matching(r"[\w.-]{1,80}", "a name of letters, digits, dots and dashes")]
-    """Its name. That of a shipped signature replaces it."""
+    """A name. If a shipped signature has the same, this one replaces it."""
     logs: Annotated[tuple[Log, ...], Field(min_length=1), OneOrMany]
     """The logs to search."""
     pattern: Annotated[str, Field(max_length=1000), AfterValidator(_regular_expression)]
@@ -37,9 +37,10 @@ class Signature(Section):
     fix: str = ""
     """The cure, as commands for root and `#` comments."""
     outcome: Annotated[Literal["fail", "warn", "ignore"], LowerCase] | None = None
-    """By default it fails where it explains why GPU work is stopped, and else warns."""
+    """By default, a match fails if it explains why GPU work has stopped, and otherwise warns."""
     symptom: Literal["module-not-loaded", "driver-fails"] | None = None
-    """For the kernel log: the match counts only while this is so. Without it, until a reboot."""
+    """For the kernel log: a match counts only while the host has this symptom. Without it, a
+    match counts until the next boot."""
     example: str = ""
     """A line that the pattern must match."""
     source: str = ""
@@ -61,7 +62,7 @@ class ShippedSignature(Signature):
 
 class LogsPolicy(Section):
     signatures: tuple[Signature, ...] = ()
-    """The site's own, which are tried before the shipped ones."""
+    """Your own signatures of faults, which are tried before the shipped ones."""
     xids: dict[Annotated[int, Field(ge=0)], XidAction] = Field(default_factory=dict)
     """The action for an Xid, in place of NVIDIA's. `none` ignores it, and `watch` warns."""
 

@@ -30,7 +30,7 @@ class TimerPolicy(Section):
     enabled: bool = True
     """`false` removes the timer, the host's copy of its policy, and its metrics."""
     command: HostPath = "/usr/local/bin/gpuready"
-    """gpuready on the host. The site installs it, and only root may be able to change it."""
+    """The path of gpuready on the host. You install it, and it must be writable only by root."""
     textfile_folder: HostPath = "/var/lib/prometheus/node-exporter"
     """The folder of node_exporter's textfile collector. It must exist."""
     interval: Annotated[Duration, Field(ge=10, le=86_400)] = 60

@@ -29,16 +29,17 @@ PipeFolder = Annotated[
 
 class MpsPolicy(Section):
     enabled: bool = True
-    """`false` stops gpuready's daemon and removes its service. With clients, that is a restart."""
+    """`false` stops the daemon and removes its service. With clients, that needs `--restart`."""
     gpus: WholeGpus | None = None
     """The GPUs that the daemon serves. If not given, all that are not in MIG mode."""
     memory_limit: Size | None = None
-    """Each client process's memory on each GPU, such as `8G`, context included. It is escapable."""
+    """The most memory that a client process may use on each GPU, such as `8G`, its context
+    included. A process that bypasses MPS has no limit."""
     thread_percent: Annotated[int, Field(ge=1, le=100)] = 100
-    """The most of a GPU's multiprocessors that one client may use. It reserves nothing."""
+    """The share of a GPU's multiprocessors that one client may use. It reserves nothing."""
     exclusive: bool = False
     """Put the GPUs in EXCLUSIVE_PROCESS mode, so that no process runs beside MPS's server."""
     multi_user: bool = False
-    """Serve all users from one server, with no wall between them. Otherwise they take turns."""
+    """Serve all users from one server, with no isolation. Otherwise they take turns."""
     pipe_directory: PipeFolder = "/run/nvidia-mps"
     """Where clients find the daemon. With `/tmp/nvidia-mps`, CUDA finds it without being told."""

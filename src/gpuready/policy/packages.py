@@ -24,10 +24,10 @@ class Mirror(Section):
     """A flat apt repository, or a dnf repository, that stands in for the publisher's."""
 
     url: Url
-    """`{distro}`, `{major}`, `{arch}`, `{format}` and `{package_arch}` become the host's, as in
-    `rhel9`, `9`, `sbsa`, `rpm` and `aarch64`."""
+    """The repository's address. gpuready fills in `{distro}`, `{major}`, `{arch}`, `{format}` and
+    `{package_arch}` for each host, as in `rhel9`, `9`, `sbsa`, `rpm` and `aarch64`."""
     key: LocalFile
-    """The repository's public keys, armoured or binary, relative to the policy file."""
+    """A file with the repository's public keys, armoured or binary. Relative to the policy."""
     signed: Annotated[Literal["packages", "metadata"], LowerCase] = "packages"
     """What the key has signed in a dnf repository. apt always checks the metadata."""
 
@@ -37,13 +37,13 @@ class PackagesPolicy(Section):
     """`http://[USER[:PASSWORD]@]HOST:PORT`, for gpuready's own downloads. It is never written to
     a host, and a proxy in the host's apt or dnf settings comes first."""
     proxy_password_file: LocalFile | None = None
-    """Holds the password of the proxy's user, which keeps it out of the policy."""
+    """A file with the password of the proxy's user, to keep it out of the policy."""
     no_proxy: Annotated[tuple[HostName, ...], OneOrMany] = ()
     """Hosts and domains that are reached directly."""
     epel_mirror: Mirror | None = None
-    """Used in place of EPEL, which has DKMS for RHEL, Rocky and AlmaLinux."""
+    """A mirror to use in place of EPEL, which has DKMS for RHEL, Rocky and AlmaLinux."""
     lock_timeout: Annotated[Duration, Field(le=86400)] = 600
-    """How long to wait while another program holds the package manager's lock."""
+    """How long to wait for the package manager's lock, in seconds or as `10m`."""
 
     @field_validator("proxy", mode="before")
     @classmethod

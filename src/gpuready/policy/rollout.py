@@ -28,9 +28,9 @@ class KubernetesDrain(Section):
     kubectl: Annotated[Words, Field(min_length=1)] = ("kubectl",)
     """The command on the controller, such as `k3s kubectl` or `oc`."""
     kubeconfig: LocalFile | None = None
-    """kubectl's own choice when not given."""
+    """The kubeconfig file. If not given, kubectl finds its own."""
     context: Text | None = None
-    """The kubeconfig's current context when not given."""
+    """The context to use. If not given, the kubeconfig's current one."""
     evict: bool = True
     """Evict pods, within their disruption budgets. `false` waits for them to finish."""
     delete_emptydir_data: bool = False
@@ -61,11 +61,12 @@ class DrainPolicy(Section):
     commands: Annotated[CommandsDrain | None, OPTIONAL_SECTION] = None
     """Drain with the site's own shell commands, run on the controller."""
     node_name: NodeName | None = None
-    """The name in the cluster, from `{host}` or `{short}`. Host data `gpuready_node` wins."""
+    """The node's name, in which `{host}` is the inventory's name and `{short}` its first part.
+    The host data `gpuready_node` overrides it."""
     timeout: Duration = 1800
     """How long work may take to leave, in seconds or as `30m`. Then the host is deferred."""
     resume_timeout: Duration = 600
-    """How long the cluster may take to see the node healthy again."""
+    """How long the cluster may take to see the node healthy again, in seconds or as `10m`."""
 
     @model_validator(mode="after")
     def _one_scheduler(self) -> Self:

@@ -32,7 +32,8 @@ class DriverPolicy(Section):
     version: Versions | None = None
     """A version or range. An installed version inside it stays; otherwise the newest is taken."""
     flavour: Annotated[Literal["auto", "open", "proprietary"], LowerCase] = "auto"
-    """The kernel module. `auto` goes by the GPUs' PCI ids and keeps an installed one that fits."""
+    """Which kernel module. `auto` keeps an installed one that suits the GPUs, and otherwise takes
+    the open one where it can."""
     build: Annotated[Literal["auto", "dkms", "prebuilt"], LowerCase] = "auto"
     """Whether DKMS builds the module on the host, or it comes built and signed. `auto` keeps the
     installed kind, and otherwise takes DKMS unless Secure Boot would refuse its module."""
@@ -48,7 +49,7 @@ class DriverPolicy(Section):
     """Install IMEX, for NVLink between hosts. By default GB200 and GB300 get it. It is not
     started: its list of peers is the site's or the scheduler's."""
     mirror: Mirror | None = None
-    """Used in place of NVIDIA's repository."""
+    """A mirror to use in place of NVIDIA's repository."""
 
     @field_validator("options", mode="before")
     @classmethod
@@ -64,7 +65,7 @@ class ToolkitPolicy(Section):
     config: dict[str, Any] = Field(default_factory=dict)
     """Keys of config.toml, nested or dotted. Keys not named here keep the host's values."""
     mirror: Mirror | None = None
-    """Used in place of NVIDIA's repository."""
+    """A mirror to use in place of NVIDIA's repository."""
 
     @field_validator("config")
     @classmethod

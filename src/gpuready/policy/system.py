@@ -82,7 +82,7 @@ class KernelPolicy(Section):
     modules: Annotated[tuple[ModuleName, ...], SplitIntoWords] = ()
     """Modules to load, now and at boot. The driver's own go under `driver.modules`."""
     limits: LimitsPolicy = Field(default_factory=LimitsPolicy.model_construct)
-    """The least that containers, Slurm jobs and logins get. A higher limit is left as it is."""
+    """Minimum limits for containers, Slurm jobs and logins. A higher limit is left as it is."""
 
 
 class SystemdPolicy(Section):
@@ -113,4 +113,4 @@ class GpusPolicy(Section):
 
 class SelinuxPolicy(Section):
     container_devices: Annotated[Literal["gpus", "all"], LowerCase] | None = None
-    """Let confined containers open the GPUs that they are given, or any device that they are."""
+    """Which of the devices that a confined container is given SELinux lets it open."""

@@ -12,6 +12,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from gpuready.errors import InputError
+from gpuready.text.escaping import some
 
 MAX_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 32
@@ -99,7 +100,7 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     close = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.55)
     if close:
         return f"did you mean '{by_lower_case[close[0]]}'?"
-    return "expected one of: " + ", ".join(sorted(by_lower_case.values())[:20])
+    return f"expected one of: {some(sorted(by_lower_case.values()), limit=20)}"
 
 
 def _refuse_deep_nesting(path: Path, raw: bytes) -> None:

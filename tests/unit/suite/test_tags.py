@@ -84,5 +84,7 @@ def test_explain_takes_a_tag_and_shows_tags_and_links(gpuready):
 
 
 def test_the_manuals_example(gpuready):
-    [example] = re.findall(r"(?s)```yaml\n(.*?)```", (REPOSITORY / "docs/proof.md").read_text())
+    [example] = re.findall(
+        r"(?s)```yaml\n(.*?)```", (REPOSITORY / "docs/site-checks.md").read_text()
+    )
     assert "docker.settings" in gpuready("explain", "tag:CM-6", controls=example).out
