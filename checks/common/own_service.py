@@ -9,11 +9,14 @@ from gpuready.collector.reduction.files import reduced
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, failed
 from gpuready.model.host.units import unit_files
+from gpuready.text.withheld import differ_only_in_key, require_our_key
 
 
 def wrong_file(host: Snapshot, texts: Mapping[str, str]) -> Verdict | None:
     for path, text in texts.items():
         found, wanted = (reduced(path, each) for each in (host.text(path) or "", redact(text)))
+        if differ_only_in_key([found, wanted]):
+            require_our_key(found)
         if _essentials(host, found) != _essentials(host, wanted):
             return failed(f"{path} is {'out of date' if host.exists(path) else 'missing'}")
     return None

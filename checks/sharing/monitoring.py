@@ -1,8 +1,11 @@
 """The timer that writes a host's metrics."""
 
+import hashlib
 from collections.abc import Iterator
 
 from gpuready.checks.common.own_service import wrong_file
+from gpuready.collector.masks import MASK
+from gpuready.collector.redact import redact
 from gpuready.collector.topics.usage import POLICY_COPY, SERVICE, TIMER, fingerprint
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, check, failed, passed, skipped
@@ -64,9 +67,16 @@ def fresh(host: Snapshot, policy: HostPolicy) -> Verdict:
     return failed(problem)
 
 
+def _as_gathered(host: Snapshot, policy_copy: str) -> str:
+    """A snapshot of the first release has a plain hash of it."""
+    if MASK in (host.text(POLICY_COPY) or ""):
+        return fingerprint(policy_copy)
+    return hashlib.sha256(redact(policy_copy).encode(errors="surrogateescape")).hexdigest()[:16]
+
+
 def _faults(host: Snapshot, policy: HostPolicy, settings: TimerPolicy) -> Iterator[Verdict]:
     """Each makes sense only if there is none before it."""
-    copy = {POLICY_COPY: fingerprint(wanted.policy_copy(policy))}
+    copy = {POLICY_COPY: _as_gathered(host, wanted.policy_copy(policy))}
     if problem := wrong_file(host, wanted.unit_texts(settings) | copy):
         yield problem
     if not wanted.is_private(host.files[POLICY_COPY]):

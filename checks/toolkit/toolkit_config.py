@@ -24,6 +24,7 @@ from gpuready.model.driver import driver
 from gpuready.model.engines import injection, toolkit
 from gpuready.policy.host import HostPolicy
 from gpuready.text.versions import Version
+from gpuready.text.withheld import require_our_key
 from gpuready.wanted.toolkit import config_keys
 
 ROOT, LDCONFIG = "nvidia-container-cli.root", "nvidia-container-cli.ldconfig"
@@ -70,6 +71,8 @@ def config_values(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     config = toolkit.toolkit_config(host)
     for key, value in config_keys(policy).items():
         reduced = values(value, key, toml_value, Withhold())
+        if reduced != value:
+            require_our_key(repr(config[key]))
         if config[key] in (reduced, redact_data(value)):
             yield passed("config.toml has the policy's values", [as_seen(key, config[key])])
         else:

@@ -4,6 +4,7 @@ The "host" is a set of namespaces made for the pod's run, with a first process o
 nothing ever enters those of the machine that runs the tests.
 """
 
+import base64
 import http.server
 import os
 import ssl
@@ -64,9 +65,9 @@ def _run(cluster, pod, folder):
     [container], [volume] = spec["containers"], spec["volumes"]
     [mount] = container["volumeMounts"]
     assert spec["hostPID"] and container["securityContext"]["privileged"]
-    path = f"/api/v1/namespaces/{namespace}/configmaps/{volume['configMap']['name']}"
+    path = f"/api/v1/namespaces/{namespace}/secrets/{volume['secret']['secretName']}"
     for name, text in cluster.api("GET", path)["data"].items():
-        (folder / name).write_text(text)
+        (folder / name).write_bytes(base64.b64decode(text))
     command = [word.replace(mount["mountPath"], str(folder)) for word in container["command"]]
     return subprocess.run(
         ["unshare", *_NAMESPACES, "sh", "-c", _HOST, spec["nodeName"], *command],

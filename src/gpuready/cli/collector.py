@@ -27,6 +27,7 @@ _VERIFY_HEADER = """\
 # Written by `gpuready collector --verify`. Run as root on Python 3.6 or newer, it starts
 # containers, tests the free GPUs, and prints this host's snapshot, for `gpuready verify`.
 """
+_KEY_NOTE = "# It holds the key of the snapshots' digests, so do not pass it on with them.\n"
 
 
 @click.command("collector")
@@ -100,5 +101,5 @@ def command(
         script, seconds = collector_script(request), most_seconds(request)
         text = collector_jobs.render(members, script, seconds, image or collector_jobs.IMAGE)
     else:
-        text = (_VERIFY_HEADER if verify else _HEADER) + collector_program(request)
+        text = (_VERIFY_HEADER if verify else _HEADER) + _KEY_NOTE + collector_program(request)
     click.echo(text, nl=False)

@@ -59,7 +59,7 @@ def command(
     Each of A and B is a JSON report, a snapshot, a folder of snapshots, or a host to read now.
     Hosts are paired by name, unless each side has only one.
 
-    The status is 0 for no difference, 1 for any, and 3 if there is none but a host was unreachable.
+    The status is 0 for no difference, 1 for any, and 3 if something could not be compared.
     """
     if run and site is not None:
         raise InputError("give only one of --in and --inventory")
@@ -86,7 +86,7 @@ def command(
         show(differences.render_terminal(changes, a, b, verbose))
     if any(host.differs for host in changes):
         return 1
-    return 0 if all(host.compared for host in changes) else 3
+    return 0 if all(host.compared and not host.not_comparable for host in changes) else 3
 
 
 def _side(

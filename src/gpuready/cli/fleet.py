@@ -11,6 +11,7 @@ import click
 
 from gpuready.cli.overwrites import files_of, will_read
 from gpuready.errors import InputError
+from gpuready.evidence.comparison_key import comparison_key
 from gpuready.inventory.address import JUMP_KEY
 from gpuready.inventory.load import load_targets
 from gpuready.inventory.target import Target
@@ -45,6 +46,7 @@ class Fleet:
     def _targets(self) -> list[Target]:
         """Kept, so that an inventory is run, and a password asked for, only once."""
         self.refuse_stray_ssh_options()
+        comparison_key()
         overrides = self.host_data()
         if self.inventory is None:
             overrides["gpuready_local"] = True

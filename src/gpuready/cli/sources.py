@@ -15,6 +15,7 @@ from gpuready.cli.overwrites import files_of, will_read, will_write
 from gpuready.cli.progress import progress, visit_all
 from gpuready.cli.workers import spread, workers, workers_for
 from gpuready.errors import InputError
+from gpuready.evidence.comparison_key import comparison_key
 from gpuready.evidence.local import snapshot_here
 from gpuready.evidence.request import Request
 from gpuready.evidence.saved import file_of, host_of, paths_of_hosts, read_saved, snapshot_paths
@@ -92,6 +93,7 @@ class Source(Fleet):
         if self.root and (self.inventory is not None or self.snapshots):
             raise InputError("--root takes the place of INVENTORY and --snapshot")
         self.refuse_stray_ssh_options()
+        comparison_key()  # A bad one stops the run, and is not taken for each host's fault.
         needs_sudo = (self.sudo or self.ask_sudo_password) and os.geteuid() != 0
         if needs_sudo and (self.root or self.snapshots):
             raise InputError("--sudo is for live hosts; to read files as root, run sudo gpuready")

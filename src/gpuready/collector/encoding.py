@@ -1,5 +1,6 @@
 """The byte order mark. Whether a host's program accepts one is for that program's parser to say."""
 
+import codecs
 import io
 import json
 
@@ -12,6 +13,10 @@ def has_bom(text: str) -> bool:
 
 def without_bom(text: str) -> str:
     return text[1:] if has_bom(text) else text
+
+
+def is_marked_utf16(raw: bytes) -> bool:
+    return raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
 def decoded(raw: bytes, errors: str = "replace") -> str:

@@ -10,7 +10,7 @@ from . import commands
 from .redact import redact, redact_data
 from .reduction.files import reducer_for
 from .reduction.probes import reduced_answer
-from .reduction.withholding import Reducer, Withhold
+from .reduction.withholding import Reducer, Withhold, reduced_by
 from .tree import ABSENT, Tree
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
@@ -138,7 +138,7 @@ class Gatherer:
             entry["unread"] = "larger than {} MiB".format(MAX_FILE_BYTES // 1024 // 1024)
             return
         if reducer and not self._is_named_by_site(path):
-            whole, kept = kept, reducer(kept, Withhold())
+            whole, kept = kept, reduced_by(reducer, kept, Withhold())
             if kept != whole:
                 entry["reduced"] = True
         entry["text"] = redact(kept)

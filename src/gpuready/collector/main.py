@@ -10,7 +10,7 @@ import time
 import zlib
 from typing import Any, Dict
 
-from . import confinement, cuda_start, exposure, sampling
+from . import confinement, cuda_start, digests, exposure, sampling
 from .gatherer import Gatherer
 from .redact import redact
 from .topics import (
@@ -146,6 +146,8 @@ def _await_answer(reader: int, child: int) -> None:
 
 
 def _answer(request: Dict[str, Any]) -> str:
+    if "comparison_key" in request:
+        digests.take_key_from(lambda: request["comparison_key"])
     try:
         obstacle = request.get("whole_host") and confinement.obstacle()
         if obstacle:

@@ -3,9 +3,11 @@
 import re
 from typing import List, Match, Tuple
 
+from .digests import MARK_DIGITS, VALUE_DIGITS
+
 MASK = "REDACTED"
 # The mask, with the digest of a value that was withheld. There is nothing left in it to mask.
-WITHHELD = MASK + r"(?:_[0-9a-f]{8})?"
+WITHHELD = MASK + "(?:_[0-9a-f]{%d})?" % (MARK_DIGITS + VALUE_DIGITS)
 
 # Each may lack its closing quote. A stray quote inside one does not end it.
 STRING = (
@@ -41,7 +43,7 @@ def is_withheld(value: str) -> bool:
 
 
 def without_digests(text: str) -> str:
-    """For what is printed. Digests serve only to compare, and would let a guess be tested."""
+    """For what is printed. Digests serve only to compare."""
     return re.sub(WITHHELD, MASK, text) if MASK in text else text
 
 

@@ -6,6 +6,7 @@ It parses none of these, because a broken file holds secrets too.
 import re
 from typing import List, Match, Optional, Set
 
+from .encoding import BOM
 from .masks import MASK, STRING, flaws, mask_collection, mask_string, mask_word
 
 _SECRET_NAME = re.compile(
@@ -91,7 +92,7 @@ class _Masker:
             return
         start, separator = sign.end(), sign.group()
         before = text[max(name.start() - _LOOK_BEHIND, 0) : name.start()].rpartition("\n")[2]
-        lead = None if is_flag else _STARTS_A_LINE.fullmatch(before.lstrip("\ufeff"))
+        lead = None if is_flag else _STARTS_A_LINE.fullmatch(before.lstrip(BOM))
         around = self._string_around(name.start(), start)
         limit = around.end() - 1 if around else len(text)
         is_quoted = separator[0] in "\\\"'\u201d\u2019"
@@ -101,7 +102,7 @@ class _Masker:
             if lead.group("comment"):
                 self._yaml_scalar(start)
             else:
-                self._yaml(start, len(before.strip("\ufeff\"'")))
+                self._yaml(start, len(before.strip(BOM + "\"'")))
         elif has_colon and not is_quoted and before.endswith("/"):
             return  # A path, and then what is wrong with it.
         elif _STRING.match(text, start, min(start + 2, limit)):

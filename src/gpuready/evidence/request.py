@@ -1,9 +1,11 @@
 """What the collector is asked for, beyond what it always gathers."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
 from gpuready import vendor
+from gpuready.evidence.comparison_key import comparison_key
 
 
 class SignatureRequest(TypedDict):
@@ -24,6 +26,7 @@ class Request(TypedDict, total=False):
 
     gpuready: str
     """The version that asks, which the snapshot records."""
+    comparison_key: str
     time_limit: int
     """Seconds for each probe."""
     units: Sequence[str]
@@ -38,6 +41,11 @@ class Request(TypedDict, total=False):
     verify: Verification
     whole_host: bool
     """Refuse to answer from inside a job or a pod."""
+
+
+def as_sent(request: Request) -> str:
+    """For a collector in another process. It holds the key, so it goes on no command line."""
+    return json.dumps({**with_signatures(request), "comparison_key": comparison_key()})
 
 
 def with_signatures(request: Request) -> Request:

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
+from gpuready.collector.encoding import decoded
 from gpuready.policy.fields import Duration, LocalFile, LowerCase, OneOrMany, Section, matching
 from gpuready.text.yaml_file import NestedValueError
 
@@ -79,8 +80,8 @@ class PackagesPolicy(Section):
                 raw = file.read(_MAX_PASSWORD_BYTES + 1)
         except OSError as error:
             raise NestedValueError(("proxy_password_file",), str(error.strerror)) from None
-        lines = [line for line in raw.removeprefix(b"\xef\xbb\xbf").splitlines() if line]
+        lines = [line for line in decoded(raw, "surrogateescape").splitlines() if line]
         if len(lines) != 1 or len(raw) > _MAX_PASSWORD_BYTES:
             message = f"expected one line of at most {_MAX_PASSWORD_BYTES} bytes"
             raise NestedValueError(("proxy_password_file",), message)
-        return quote(lines[0], safe="")
+        return quote(lines[0], safe="", errors="surrogateescape")

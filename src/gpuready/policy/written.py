@@ -1,13 +1,21 @@
 """What a host's policy says, apart from its defaults."""
 
+import functools
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
+from gpuready.collector.masks import MASK, without_digests
+from gpuready.collector.reduction import kernel, units
+from gpuready.collector.reduction.probes import values
+from gpuready.collector.reduction.settings import docker_value, toml_value
+from gpuready.collector.reduction.urls import url
+from gpuready.collector.reduction.withholding import Withhold
 from gpuready.policy.advisory_data import AdvisoryData
 from gpuready.policy.fields import Section
 
@@ -21,8 +29,7 @@ def asked_keys(section: Section) -> list[str]:
 
 def digest(policy: Section) -> str:
     """The same for the same settings, however the file was laid out. No secret goes into it."""
-    text = json.dumps(policy, sort_keys=True, default=_plain)
-    return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
+    return _public_digest(json.dumps(policy, sort_keys=True, default=_plain))
 
 
 def named_files(model: BaseModel) -> Iterator[Path]:
@@ -57,3 +64,26 @@ def _plain(value: object) -> object:
         return sorted(map(str, value))
     # A checkout in another folder has the same policy.
     return value.name if isinstance(value, Path) else str(value)
+
+
+@functools.lru_cache(maxsize=64)
+def _public_digest(settings: str) -> str:
+    """Without what a snapshot would withhold, or the digest would let a guess at it be tested."""
+    text = json.dumps(values(json.loads(settings), "", _public_part, Withhold()))
+    return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
+
+
+def _public_part(key: str, value: str, withhold: Withhold) -> str:
+    if key.startswith("systemd.drop_ins."):
+        value = units.value(key.rpartition(".")[2], value, withhold)
+    elif docker := re.fullmatch(r"engines\.docker\.(?:exact_)?settings\.(.*)", key):
+        value = docker_value(docker[1], value, withhold)
+    elif key.startswith("toolkit.config."):
+        value = toml_value(key.removeprefix("toolkit.config."), value, withhold)
+    elif key == "kernel.arguments":
+        value = kernel.arguments(value, withhold)
+    elif key.endswith("mirror.url"):
+        value = url(value, withhold)
+    elif key.startswith("rollout.drain.commands."):
+        value = MASK
+    return without_digests(value)

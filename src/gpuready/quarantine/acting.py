@@ -6,12 +6,12 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 from gpuready.drain import DrainError, DrainTimedOut, Scheduler
-from gpuready.drain.ledger import state_folder
 from gpuready.errors import Unknown
 from gpuready.quarantine import decisions
 from gpuready.quarantine.decisions import Decision
 from gpuready.quarantine.diagnosis import Diagnosis
 from gpuready.runner.endings import Stop
+from gpuready.text.state_folder import state_folder
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 from gpuready import collector
 from gpuready.collector import verify
 from gpuready.collector.main import FAILED
-from gpuready.evidence.request import Request, with_signatures
+from gpuready.evidence.request import Request, as_sent
 
 _PACKAGE = "gpuready_collector"
 _PROGRAM = """\
@@ -54,7 +54,7 @@ def collector_program(request: Request) -> str:
     return _PROGRAM.format(
         sources=_packed_sources(_starts_containers(request)),
         package=_PACKAGE,
-        request=ascii(json.dumps(with_signatures(request))),
+        request=ascii(as_sent(request)),
     )
 
 

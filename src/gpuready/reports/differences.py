@@ -12,6 +12,7 @@ from gpuready.reports.outliers import NOT_READ, NOT_SET, value_of
 from gpuready.reports.summary import was_reached
 from gpuready.reports.terminal import COLOURS, as_text, wrapped
 from gpuready.text.escaping import counted, one_line
+from gpuready.text.withheld import KEY_VARIABLE, differ_only_in_key
 
 MAX_WORDINGS = 3
 
@@ -39,6 +40,8 @@ class HostChange:
     """False unless it was reached on both sides."""
     settings: list[SettingChange] = field(default_factory=list)
     findings: list[FindingChange] = field(default_factory=list)
+    not_comparable: list[str] = field(default_factory=list)
+    """The settings whose values the two sides withheld under different keys."""
 
     @property
     def differs(self) -> bool:
@@ -99,6 +102,10 @@ def render_terminal(changes: Sequence[HostChange], a: str, b: str, verbose: bool
             lines.append(one_line(f"  {setting.name}: {setting.a} -> {setting.b}") + on(names))
     for heading, each_name in unread.items():
         lines += _hanging(f"{heading}: {', '.join(each_name)}", "  ")
+    if unsure := sorted({name for host in changes for name in host.not_comparable}):
+        advice = f"Take both sides with the same {KEY_VARIABLE}."
+        text = f"Not compared, since withheld under different keys: {', '.join(unsure)}. {advice}"
+        lines += ["", *wrapped(text, "")]
     lines += ["", "Findings"] * bool(findings)
     for (id, before, after), wordings in findings.items():
         names = [name for each in wordings.values() for name in each]
@@ -125,9 +132,12 @@ def _host_change(a: HostReport, b: HostReport) -> HostChange:
         change = FindingChange(UNREACHABLE, first.get(UNREACHABLE), second.get(UNREACHABLE))
         return HostChange(b.name, compared=False, findings=[change])
     pairs = (FindingChange(id, first.get(id), second.get(id)) for id in first | second)
+    settings = list(_setting_changes(a.settings, b.settings))
+    unsure = [each.name for each in settings if differ_only_in_key((each.a, each.b))]
     return HostChange(
         b.name,
-        settings=list(_setting_changes(a.settings, b.settings)),
+        settings=[each for each in settings if each.name not in unsure],
+        not_comparable=unsure,
         findings=[each for each in pairs if _problem(each.a) != _problem(each.b)],
     )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gpuready.findings import HostReport, Settings
 from gpuready.text.versions import natural_order
+from gpuready.text.withheld import differ_only_in_key
 
 NOT_SET, NOT_READ = "not set", "not read"
 # With fewer, there is no telling which host is the odd one.
@@ -78,7 +79,7 @@ def _among(kind: str, peers: Sequence[HostReport]) -> Iterator[Outlier]:
         # What could not be read is the checks' to report, and is no difference.
         values.pop(NOT_READ, None)
         compared = sum(map(len, values.values()))
-        if compared < MIN_HOSTS:
+        if compared < MIN_HOSTS or differ_only_in_key(values):
             continue
         (usual, most), *others = values.items()
         # A value that hardly any two hosts share is meant to differ.

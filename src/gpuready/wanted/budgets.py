@@ -28,6 +28,7 @@ from gpuready.model.usage.gpu_processes import require_whole_view
 from gpuready.model.usage.holders import Holder, holders
 from gpuready.policy.budgets import BudgetRule
 from gpuready.policy.host import HostPolicy
+from gpuready.text.withheld import require_our_key
 
 Enforcer = Literal["hardware", "driver", "cooperation", "nothing", "unknown"]
 OWN_REQUEST = "NVIDIA_GPU_MEMORY_LIMIT"
@@ -147,6 +148,7 @@ def _matching_rules(
     require_spec(host, container)
     if container.labels is None:
         raise Unknown(f"the labels of {container.label} were not gathered")
+    require_our_key(" ".join(container.labels))
     return {
         label: rule
         for label, rule in policy.budgets.labels.items()

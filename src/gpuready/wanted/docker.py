@@ -20,6 +20,7 @@ from gpuready.parsers.dockerd import flag_settings, option_name, parse_daemon_js
 from gpuready.parsers.json_edit import rewritten
 from gpuready.policy.engines import DockerPolicy
 from gpuready.policy.host import HostPolicy
+from gpuready.text import withheld
 from gpuready.wanted import injection
 from gpuready.wanted.toolkit import runtime_program
 
@@ -172,7 +173,11 @@ def recognised(found: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any
     values(settings, "", docker_value, withhold)
     if not withhold.values:
         return found
-    return masked(values(found, "", lambda key, value, seen: seen.recognise(value), withhold))
+    return masked(
+        values(
+            found, "", lambda key, value, seen: withheld.recognised(value, seen.values), withhold
+        )
+    )
 
 
 def unmet_live(host: Snapshot, settings: dict[str, Any]) -> list[str]:

@@ -11,6 +11,7 @@ from gpuready.model.host import boot
 from gpuready.model.host.system import cgroup_version
 from gpuready.parsers.proc import argument_name
 from gpuready.policy.host import HostPolicy
+from gpuready.text.withheld import recognised
 
 GRUB_DROP_IN = "/etc/default/grub.d/zz-gpuready.cfg"
 
@@ -53,7 +54,7 @@ def unmet(have: Sequence[str], wanted: Sequence[str]) -> tuple[str, ...]:
     """The wanted arguments that are not in effect on a command line."""
     withhold = Withhold()
     reduction.arguments(" ".join(wanted), withhold)
-    effective = dict(settings(list(map(withhold.recognise, have)) if withhold.values else have))
+    effective = dict(settings([recognised(each, withhold.values) for each in have]))
     final = dict(settings(wanted))
     return tuple(
         argument

@@ -16,6 +16,7 @@ from gpuready.model.host.units import UnitFiles, unit_files
 from gpuready.parsers.systemd import Setting, effective_values, parse_environment_file
 from gpuready.policy.host import HostPolicy
 from gpuready.policy.system import DropIn
+from gpuready.text.withheld import recognised
 
 ORDER_FILE, POLICY_FILE = "50-gpuready-order.conf", "60-gpuready.conf"
 DRIVER_UNITS = (
@@ -70,7 +71,7 @@ def assignments(files: UnitFiles, section: str, key: str, values: tuple[str, ...
     withhold, found = _withheld(key, values), files.assignments(section, key)
     if not withhold.values:
         return found
-    known = as_in_snapshot(key, (withhold.recognise(each.value) for each in found))
+    known = as_in_snapshot(key, (recognised(each.value, withhold.values) for each in found))
     return [replace(each, value=value) for each, value in zip(found, known, strict=True)]
 
 
@@ -102,12 +103,12 @@ def _overriding_environment_file(
 ) -> str | None:
     """An EnvironmentFile= wins over every Environment=, wherever either stands."""
     wanted = [word.partition("=") for word in effective_values("Environment", values)]
-    recognise = _withheld("Environment", values).recognise
+    withheld = _withheld("Environment", values).values
     for named in files.values("Service", "EnvironmentFile"):
         for path in host.seen(posixpath.normpath(named.removeprefix("-"))):
             found = parse_environment_file(host.text(path) or "")
             for name, _, value in wanted:
-                if recognise(found.get(name, value)) not in (value, redact(value), MASK):
+                if recognised(found.get(name, value), withheld) not in (value, redact(value), MASK):
                     return path
     return None
 

@@ -179,15 +179,6 @@ def test_a_mirror_is_known_by_its_withheld_url(host):
     assert not Repository("driver", url.replace("Zq7", "Zq8"), None, snapshot).serves(seen)
 
 
-def test_a_short_password_gets_no_digest_to_test_guesses_against(host):
-    def seen(password):
-        text = f"[Service]\nEnvironment=DB_PASSWORD={password} A=http://a:{password}@proxy\n"
-        host.write(f"{UNITS}/docker.service.d/a.conf", text)
-        return host.snapshot().text(f"{UNITS}/docker.service.d/a.conf")
-
-    assert seen("hunter2") == seen("letmein")
-
-
 def test_a_containers_labels_are_withheld():
     survey = reduced_answer("cgroups", {"containers": [{"labels": ["team=Zq7Zq7"]}]})
     assert survey["containers"][0]["labels"][0].startswith("team=REDACTED")

@@ -65,9 +65,9 @@ _QUOTED = r""""(?:\\[\s\S]|[^"\\])*"|'(?:\\[\s\S]|[^'\\])*'"""
 _ESCAPED_QUOTES = r'\\"[^"\\]*\\"'
 WORD = re.compile(r"(?:" + _QUOTED + "|" + _ESCAPED_QUOTES + r"|\\[^\r\n]|[^\s\\])+")
 _ASSIGNMENT = re.compile(
-    r"^([ \t\ufeff]*(?:export[ \t]+)?([A-Za-z_]\w*)[ \t]*=[ \t]*)"
+    r"^([ \t]*(?:export[ \t]+)?([A-Za-z_]\w*)[ \t]*=[ \t]*)"
     r"""((?:"(?:\\[\s\S]|[^"\\])*"|'[^']*')?(?:\\\r?\n|[^\r\n])*)"""
-    r"""|^[ \t\ufeff]*[^\s#;\ufeff][^\r\n]*""",
+    r"""|^[ \t]*[^\s#;][^\r\n]*""",
     re.MULTILINE,
 )
 
@@ -150,7 +150,7 @@ def assignment(word: str, withhold: Withhold) -> str:
     line = "Environment=" + quote + name.group() + shown + quote
     if shown == value and redact(line) != line:
         # Masked later, it could not be compared.
-        shown = withhold.stand_in(_unquoted(value)[1], name.group(1))
+        shown = withhold.stand_in(_unquoted(value)[1])
     return quote + name.group() + shown + quote
 
 

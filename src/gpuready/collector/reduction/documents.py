@@ -27,7 +27,7 @@ _KEYS = {
     "yaml": re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*'|[\w./-]+(?=[ \t]*:\s))[ \t]*:"""),
 }
 _TOKEN = (
-    r"(?P<space>[\s\ufeff:=]+)|(?P<open>[\[{])|(?P<close>[\]}])|(?P<comma>,)"
+    r"(?P<space>[\s:=]+)|(?P<open>[\[{])|(?P<close>[\]}])|(?P<comma>,)"
     r"|(?P<comment>(?:#|//|/\*)[^\r\n]*)|(?P<string>%s)|(?P<word>%s)"
 )
 _TOKENS = {
@@ -43,7 +43,7 @@ _LITERAL = re.compile(
 )
 _SAFE_IN_ANY_QUOTES = re.compile(r"[\w./:@=,+?$ -]*")
 _YAML_LINE = re.compile(
-    r"[\ufeff]?(?P<lead>[ \t]*(?:-(?:[ \t]+|(?=\r?\n|\Z)))*)"
+    r"(?P<lead>[ \t]*(?:-(?:[ \t]+|(?=\r?\n|\Z)))*)"
     r"""(?:(?P<key>"[^"\n]*"|'[^'\n]*'|[^\s#"'\[{](?:[^\s:]|:(?=\S)|[ \t]+(?=[^\s#:]))*)"""
     r"[ \t]*:(?=\s|\Z))?[ \t]*"
     r"(?:(?:[&*][\w-]+|!!\w+|---|\.\.\.|%YAML [\d.]+)(?=\s|\Z)[ \t]*)*"

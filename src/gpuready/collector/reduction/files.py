@@ -4,7 +4,7 @@ import re
 from typing import Optional
 
 from . import commands, host_files, kernel, repositories, settings, units
-from .withholding import Reducer, Withhold, without_comments
+from .withholding import Reducer, Withhold, reduced_by, without_comments
 
 # The first that matches counts. gpuready's own units are compared whole, and hold no site's text.
 _BY_PATH = (
@@ -46,7 +46,7 @@ _PATHS = re.compile("|".join("({})".format(pattern) for pattern, _ in _BY_PATH),
 
 def reduced(path: str, text: str) -> str:
     reducer = reducer_for(path)
-    return reducer(text, Withhold()) if reducer else text
+    return reduced_by(reducer, text, Withhold()) if reducer else text
 
 
 def reducer_for(path: str) -> Optional[Reducer]:

@@ -15,13 +15,13 @@ _SLURM_KEY = re.compile(
 _SLURM_PART = re.compile(
     r"(?P<comment>(?<!\\)#[^\r\n]*)|(?i:include)[ \t]+[^\s#]+"
     r'|(?P<lead>(?P<key>[\w.-]+)[ \t]*[-+]?=[ \t]*)(?P<value>"[^"\n]*"|(?:\\#|[^\s#\\])*)'
-    r"|(?P<stray>[^\s#\\\ufeff]+)"
+    r"|(?P<stray>[^\s#\\]+)"
 )
 
 
 def identity(text: str, withhold: Withhold) -> str:
     """os-release, or SELinux's config."""
-    others = r"(?m)^(?![ \t\ufeff]*(?:#|(?:{})=))[^\r\n]+".format(_IDENTITY)
+    others = r"(?m)^(?![ \t]*(?:#|(?:{})=))[^\r\n]+".format(_IDENTITY)
     return re.sub(others, MASK, without_comment_lines(text, "#"))
 
 

@@ -11,6 +11,7 @@ _JUDGED_ARGUMENT = re.compile(
     r"(?i).*(?:iommu|cgroup|hugepage|blacklist|NVreg_).*|pci|pcie_\w+|(?:rd\.)?modules[-_]load"
     r"|module\.sig_enforce|numa\w*|memhp_default_state|BOOT_IMAGE|initrd|console|crashkernel"
     r"|mitigations|isolcpus|nohz_full|rcu_nocbs|idle|intel_pstate|lockdown|security|lsm"
+    r"|amd_pstate|clocksource|tsc|preempt|rootfstype|earlycon|earlyprintk|nvme_core\.\w+"
 )
 _SWITCH = (
     r"r[ow]|quiet|splash|rhgb|single|debug|no[a-z_]{2,12}"
@@ -26,17 +27,17 @@ _KNOWN_WORD = re.compile("|".join((_SWITCH, _SHELL_WORD, _LOCAL_DISK)))
 # Quotes, brackets and variables stay, so that a shell reads the same structure.
 _PIECE = re.compile(
     r"""[\w.-]*NVreg_\w+=\\?"[^"\n]*"|GRUB_\w+(?![\w=])|\$\{?\w+(?::?[-+])?|\\."""
-    r"""|(?P<word>[^\s"'`$\\;|&(){}<>\ufeff\u201c\u201d]+)"""
+    r"""|(?P<word>[^\s"'`$\\;|&(){}<>\u201c\u201d]+)"""
 )
 _QUOTED = r""""(?:\\[\s\S]|[^"\\])*"|'[^']*'"""
 _STATEMENT = re.compile(
-    r"(?P<comment>(?<![^\s;\ufeff])#[^\r\n]*)"
+    r"(?P<comment>(?<![^\s;])#[^\r\n]*)"
     r"|(?P<structure>(?<![^\s;])(?:if|elif|menuentry|submenu|function|unset|load_env)\b"
     r"(?:" + _QUOTED + r"""|\$\{[^}\n]*\}|[^;{"'#\n])*)"""
-    r"|(?<![^\s;\ufeff])(?:(?P<name>\w+)=)?(?P<value>(?:" + _QUOTED + r"|\\.|[^\s;])+)"
+    r"|(?<![^\s;])(?:(?P<name>\w+)=)?(?P<value>(?:" + _QUOTED + r"|\\.|[^\s;])+)"
     r"|(?<=;)[^\s;]+"
 )
-_OPENS_A_STATEMENT = re.compile(r"(?:^|(?<!\\)\n|[;\ufeff]|\b(?:set|export|then|else) )[ \t]*\Z")
+_OPENS_A_STATEMENT = re.compile(r"(?:^|(?<!\\)\n|;|\b(?:set|export|then|else) )[ \t]*\Z")
 # Such as `pt`, which a variable can give to an argument that is judged.
 _SHORT_WORD = re.compile(r"""["']?[a-z]{1,8}["']?""")
 _ENTRY_VARIABLE = re.compile(r"(?:GRUB_)?(?i:default)|\w+_entry|menuentry_id_option")
@@ -124,14 +125,14 @@ def modprobe_config(text: str, withhold: Withhold) -> str:
             return head + arguments(rest, withhold)
         return arguments(line.group(), withhold)
 
-    directive = r"(?m)^([ \t\ufeff]*([^\s#\ufeff]+)(?:[ \t]|\\\n)*[^\s\\]*)((?:\\\n|.)*)"
+    directive = r"(?m)^([ \t]*([^\s#]+)(?:[ \t]|\\\n)*[^\s\\]*)((?:\\\n|.)*)"
     return re.sub(directive, reduced, without_comment_lines(text, "#"))
 
 
 def module_list(text: str, withhold: Withhold) -> str:
     """Each line's module. Some lists take its arguments after it."""
     return re.sub(
-        r"(?m)^([ \t\ufeff]*[\w-]+(?=\s)|(?![ \t\ufeff]*[#;]|[ \t\ufeff]*[\w-]+$))(.*)",
+        r"(?m)^([ \t]*[\w-]+(?=\s)|(?![ \t]*[#;]|[ \t]*[\w-]+$))(.*)",
         lambda line: line.group(1) + arguments(line.group(2), withhold),
         without_comment_lines(text),
     )

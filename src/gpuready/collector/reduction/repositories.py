@@ -7,10 +7,8 @@ from ..masks import MASK
 from .urls import url
 from .withholding import Withhold, comment, without_comment_lines
 
-_SOURCE_LINE = re.compile(r"([ \t\ufeff]*deb\S*[ \t]+(?:\[[^\]]*\][ \t]*)?)(cdrom:.*|\S*)(.*)")
-_SOURCE_FIELD = re.compile(
-    r"(?i)\ufeff?(?:types|suites|components|signed-by|enabled|architectures)"
-)
+_SOURCE_LINE = re.compile(r"([ \t]*deb\S*[ \t]+(?:\[[^\]]*\][ \t]*)?)(cdrom:.*|\S*)(.*)")
+_SOURCE_FIELD = re.compile(r"(?i)types|suites|components|signed-by|enabled|architectures")
 _DNF_KEY = re.compile(
     r"enabled|gpgcheck|exclude(?:pkgs)?|plugins|locklist|stream|state|apply_updates"
 )
@@ -32,7 +30,7 @@ def apt_list(text: str, withhold: Withhold) -> str:
         if source:
             entry = source.group(1) + _urls(source.group(2), withhold) + source.group(3)
         elif not re.match(r"(?i)\s*<(?:!doctype html|html)>\s*$", entry):
-            entry = re.sub(r"[^\s\ufeff]+", lambda word: url(word.group(), withhold), entry)
+            entry = re.sub(r"[^\s]+", lambda word: url(word.group(), withhold), entry)
         return entry + comment(remark)
 
     return re.sub(r"(?m)^([^#\r\n]*)(#[^\r\n]*)?", reduced, text)
@@ -49,7 +47,7 @@ def apt_sources(text: str, withhold: Withhold) -> str:
             return name + colon + _urls(value, withhold)
         return name + colon + (value if _SOURCE_FIELD.match(name) else _masked_lines(value))
 
-    field = r"(?m)^(?![#\r\n])([\w\ufeff -]*)(:?)(.*(?:\n[ \t#].*)*)"
+    field = r"(?m)^(?![#\r\n])([\w -]*)(:?)(.*(?:\n[ \t#].*)*)"
     return re.sub(field, reduced, without_comment_lines(text, "#"))
 
 
@@ -91,9 +89,9 @@ def dnf_config(text: str, withhold: Withhold) -> str:
         return lead + (value if _DNF_KEY.fullmatch(key) else _masked_lines(value))
 
     setting = (
-        r"(?m)^([ \t\ufeff]*([^\s\ufeff=#;\[][^=\n]*)=)"
+        r"(?m)^([ \t]*([^\s=#;\[][^=\n]*)=)"
         r"(.*(?:(?:\n(?:[#;].*|\r?))*\n[ \t]+[^\s\[].*)*)"
-        r"|^(?![ \t\ufeff]*(?:[#;]|\[.*\])).+"
+        r"|^(?![ \t]*(?:[#;]|\[.*\])).+"
     )
     text = re.sub(r"(?m)^([ \t]*\[[^\]\n]*\][ \t]*[#;])[^\r\n]+", r"\1" + MASK, text)
     return re.sub(setting, reduced, without_comment_lines(text))
@@ -106,5 +104,5 @@ def _urls(text: str, withhold: Withhold) -> str:
 def _masked_lines(text: str) -> str:
     """Comment lines are masked already, and must stay comments."""
     return re.sub(
-        r"(?m)^([ \t\ufeff]*)(?![#;](?:{}|[^\w\n]*$))\S[^\r\n]*".format(MASK), r"\1" + MASK, text
+        r"(?m)^([ \t]*)(?![#;](?:{}|[^\w\n]*$))\S[^\r\n]*".format(MASK), r"\1" + MASK, text
     )

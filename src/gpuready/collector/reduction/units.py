@@ -16,8 +16,8 @@ _ONE_TEXT = re.compile(r"Description|SetCredential\w*|StandardInput\w+")
 _LOGICAL_LINE = re.compile(
     r"(?:(?:\\[^\r\n]|[^\r\n\\])*\\(?:\r\n|\n|\r)(?:[ \t]*[#;][^\r\n]*(?:\r\n|\n|\r))*)*[^\r\n]*"
 )
-_SETTING = re.compile(r"(?s)((?:[\s\ufeff\\]|[#;][^\n]*\n)*([A-Za-z][\w-]*)[ \t]*=[ \t]*)(.*)")
-_NO_SETTING = re.compile(r"[ \t\ufeff]*(?:\[.*\]\s*|[#;].*)?")
+_SETTING = re.compile(r"(?s)((?:[\s\\]|[#;][^\n]*\n)*([A-Za-z][\w-]*)[ \t]*=[ \t]*)(.*)")
+_NO_SETTING = re.compile(r"[ \t]*(?:\[.*\]\s*|[#;].*)?")
 
 
 def unit(text: str, withhold: Withhold) -> str:

@@ -1,16 +1,14 @@
 """What stands in for a value that stays on the host: the mask, with a digest to compare it by."""
 
-import hashlib
 import re
 from typing import Callable, Dict, Iterable, Pattern, Tuple
 
+from ..digests import digest
+from ..encoding import BOM
 from ..masks import MASK, WITHHELD
 from ..named_secrets import is_secret_name
-from ..redact import redact
 
 OWN_HEADER = "# Written by gpuready from its policy. The next run overwrites edits to this file."
-# A shorter credential could be found by trying every one against its digest.
-SHORTEST_COMPARED_CREDENTIAL = 12
 
 _QUANTITY = r"-?\d{1,6}(?:[.,:/-]\d{1,6}){0,7}(?i:[kmgt]i?b?|m?s|min|h|%)?|0x[0-9a-fA-F]{1,4}"
 _KEYWORD = (
@@ -35,21 +33,15 @@ class Withhold:
         self.values: Dict[str, str] = {}
 
     def __call__(self, value: str, name: str = "") -> str:
-        """A number or a keyword stays as it is."""
-        return value if _SAYS_NOTHING.fullmatch(value) else self.stand_in(value, name)
+        """A keyword stays as it is. So does a number, unless its name is a secret's."""
+        if _SAYS_NOTHING.fullmatch(value) and not (value.isdigit() and is_secret_name(name)):
+            return value
+        return self.stand_in(value)
 
-    def stand_in(self, value: str, name: str = "") -> str:
-        masked = MASK if is_secret_name(name) else redact(value)
-        secret_length = len(value) - len(masked.replace(MASK, ""))
-        is_guessable = masked != value and secret_length < SHORTEST_COMPARED_CREDENTIAL
-        data = (masked if is_guessable else value).encode("utf-8", "backslashreplace")
-        stand_in = "{}_{}".format(MASK, hashlib.sha256(data).hexdigest()[:8])
+    def stand_in(self, value: str) -> str:
+        stand_in = "{}_{}".format(MASK, digest(value))
         self.values[stand_in] = value
         return stand_in
-
-    def recognise(self, text: str) -> str:
-        """Puts back the values that this has seen: after a policy's, those that a host shares."""
-        return re.sub(WITHHELD, lambda each: self.values.get(each.group(), each.group()), text)
 
     def after_name(self, item: str) -> str:
         """For NAME=value."""
@@ -81,6 +73,11 @@ class Withhold:
 Reducer = Callable[[str, Withhold], str]
 
 
+def reduced_by(reducer: Reducer, text: str, withhold: Withhold) -> str:
+    """A byte order mark stays, also that of an appended file. So no reducer need know of it."""
+    return BOM.join(reducer(part, withhold) for part in re.split("(?m)^" + BOM, text))
+
+
 def comment(text: str, mark: str = "#") -> str:
     """For one line's comment, which starts with `mark`. What would stop a parser stays."""
     if text == OWN_HEADER or not re.search(r"\w", text):
@@ -97,7 +94,7 @@ def bad_byte(text: str) -> str:
 def without_comments(text: str, withhold: Withhold) -> str:
     """For files in which # or ; starts a comment line, and # also ends a line."""
     return re.sub(
-        r"(?:(?<![^\r\n\ufeff])([ \t]*);|#)[^\r\n]*",
+        r"(?:(?<![^\r\n])([ \t]*);|#)[^\r\n]*",
         lambda found: (found.group(1) or "") + comment(*_with_mark(found.group().lstrip())),
         text,
     )
@@ -105,7 +102,7 @@ def without_comments(text: str, withhold: Withhold) -> str:
 
 def without_comment_lines(text: str, marks: str = "#;") -> str:
     return re.sub(
-        r"(?<![^\r\n\ufeff])([ \t]*)([{}][^\r\n]*)".format(marks),
+        r"(?<![^\r\n])([ \t]*)([{}][^\r\n]*)".format(marks),
         lambda found: found.group(1) + comment(*_with_mark(found.group(2))),
         text,
     )

@@ -7,6 +7,7 @@ import re
 from typing import Any, Dict, List
 
 from .. import engine_table, processes, sockets
+from ..encoding import BOM, decoded, is_marked_utf16
 from ..gatherer import Gatherer
 from ..reduction import settings
 from ..reduction.withholding import Reducer
@@ -205,5 +206,4 @@ def _stat_program(gatherer: Gatherer, name: str) -> None:
 def _from_utf16(text: str) -> str:
     """dockerd reads UTF-16, in which no secret would be recognised."""
     data = text.encode("utf-8", "surrogateescape")
-    is_utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return "\ufeff" + data.decode("utf-16", "replace") if is_utf16 else text
+    return BOM + decoded(data) if is_marked_utf16(data) else text

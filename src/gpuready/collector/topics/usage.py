@@ -1,12 +1,11 @@
 """The processes that hold a GPU, and the timer that reports on them."""
 
-import hashlib
 import re
 from typing import Any, Dict
 
 from .. import holders
 from ..gatherer import Gatherer
-from ..redact import redact
+from ..reduction.withholding import Withhold
 from .driver import start_nvidia_smi, wait_for_report
 
 TIMER, SERVICE = "gpuready-metrics.timer", "gpuready-metrics.service"
@@ -23,7 +22,7 @@ def files(gatherer: Gatherer) -> None:
 
 def fingerprint(text: str) -> str:
     """A policy can hold secrets under any name, so it does not leave the host."""
-    return hashlib.sha256(redact(text).encode("utf-8", "surrogateescape")).hexdigest()[:16]
+    return Withhold().stand_in(text)
 
 
 def live(gatherer: Gatherer) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuready.collector.encoding import has_bom
+from gpuready.collector.encoding import has_bom, without_bom
 from gpuready.collector.topics.driver import MODPROBE_FOLDERS
 from gpuready.evidence.snapshot import Snapshot, derived
 from gpuready.model.host.system import drop_ins_in_effect
@@ -117,7 +117,7 @@ def ignored_lines(host: Snapshot) -> list[str]:
         else:
             reason = None if each.is_valid else "modprobe does not understand"
         if reason:
-            problems.append(f"{each.where}: {reason} {line.strip().lstrip(chr(0xFEFF))[:80]!r}")
+            problems.append(f"{each.where}: {reason} {without_bom(line.strip())[:80]!r}")
     for path in host.glob("/etc/modprobe.d/*"):
         if not _LEFT_OUT_ON_PURPOSE.search(path) and host.files[path].kind == "file":
             unread = parse_directives(host.text(path) or "", path)
