@@ -19,6 +19,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Every process of the tests has the same key, and none makes one in the developer's home.
+os.environ["GPUREADY_COMPARISON_KEY"] = "the key with which the tests compare"
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """The controller's note of the nodes in quarantine, for a scheduler that cannot keep a mark."""
 
 import hashlib
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -9,10 +8,7 @@ from urllib.parse import quote, unquote
 from pydantic import BaseModel, ValidationError
 
 from gpuready.drain.scheduler import DrainError
-
-
-def state_folder() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "gpuready")
+from gpuready.text.state_folder import state_folder
 
 
 class Entry(BaseModel):

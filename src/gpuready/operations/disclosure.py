@@ -8,7 +8,7 @@ from gpuready.collector.masks import MASK, WITHHELD, without_digests
 from gpuready.collector.redact import redact
 from gpuready.collector.reduction import repositories, settings, units
 from gpuready.collector.reduction.files import reducer_for
-from gpuready.collector.reduction.withholding import Reducer, Withhold
+from gpuready.collector.reduction.withholding import Reducer, Withhold, reduced_by
 from gpuready.runner.endings import Stop
 
 _OWN_RECORDS = "/var/lib/gpuready/"
@@ -44,7 +44,7 @@ def without_quotations(said: str, path: str, *texts: str | None) -> str:
         return said
     hidden: set[str] = set()
     for text in filter(None, texts):
-        hidden |= set(_WORD.findall(text)) - set(_WORD.findall(reducer(text, withhold)))
+        hidden |= set(_WORD.findall(text)) - set(_WORD.findall(reduced_by(reducer, text, withhold)))
     # A comment's plain words are the complaint's too.
     quoted = {word for word in hidden if not _PLAIN_WORD.fullmatch(word)}
     quoted |= {value for value in withhold.values.values() if len(value) > 3}
@@ -74,7 +74,7 @@ def _reducer(path: str) -> Reducer | None:
 
 
 def _lines(text: str | None, reducer: Reducer | None) -> list[str]:
-    text = reducer(text or "", Withhold()) if reducer else text or ""
+    text = reduced_by(reducer, text or "", Withhold()) if reducer else text or ""
     text = redact(text.encode(errors="surrogateescape").decode(errors="replace"))
     # Not splitlines(): a reduced text has as many line feeds as its source, and no more is sure.
     return [line.rstrip("\r") for line in text.removesuffix("\n").split("\n")] if text else []
