@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+# More than two cores can run, since many tests wait for a server or a time-out.
+TEST_PROCESSES ?= 4
 
 .PHONY: demo test lint lab lab-all lab-tools bench
 
@@ -8,7 +10,7 @@ demo: .venv/installed
 	@$(BIN)/gpuready demo
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses $(TEST_PROCESSES) --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed
 	$(BIN)/ruff check .

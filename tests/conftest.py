@@ -1,8 +1,10 @@
+import gc
 import os
 import posix
 from pathlib import Path
 from unittest import mock
 
+import gevent
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -57,6 +59,19 @@ def sudo_keeps_working():
     pr_get_no_new_privs = 39
     with mock.patch.object(driver, "_PR_SET_NO_NEW_PRIVS", pr_get_no_new_privs):
         yield
+
+
+def pytest_configure(config):
+    # Once gevent has patched threading, a pytest-xdist worker waits for its next test in gevent's
+    # loop. It is woken by a real thread, which the loop cannot see: with no watcher, it gives up.
+    if hasattr(config, "workerinput"):
+        gevent.get_hub().loop.async_().start(lambda: None)
+    gc.set_threshold(100_000, 3, 3)
+
+
+def pytest_collection_finish():
+    """Spares each garbage collection the walk through all modules and tests."""
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)
