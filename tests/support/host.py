@@ -3,6 +3,8 @@
 What only a running machine gives (device nodes, command output, probes) is laid over the result.
 """
 
+import functools
+import json
 import os
 import shutil
 import textwrap
@@ -165,7 +167,7 @@ class FakeHost:
                 name: probe | {"data": reduced_answer(name, probe.get("data"))}
                 for name, probe in probes.items()
             }
-            document.update(commands=redact_data(commands), probes=redact_data(probes))
+            document.update(commands=_redacted(commands), probes=redact_data(probes))
             document.update(live=True, machine="x86_64")
         return Snapshot.model_validate(
             document | {"name": "gpu01", "taken_at": NOW, "uid": self.uid}
@@ -200,9 +202,19 @@ class FakeHost:
                 f"{key}={value}\n"
                 for key, value in ({"Id": name} | self.units.get(name, absent)).items()
             )
-            for name in {*UNITS, *wanted, *self.units}
+            for name in sorted({*UNITS, *wanted, *self.units})
         ]
         return {"status": "ok", "stdout": "\n".join(blocks)}
+
+
+def _redacted(commands):
+    """Each output is searched once: most tests leave the long ones as they are."""
+    return {name: _redacted_json(json.dumps(command)) for name, command in commands.items()}
+
+
+@functools.lru_cache(64)
+def _redacted_json(text):
+    return redact_data(json.loads(text))
 
 
 def loud(findings, among="", apart_from=()):

@@ -5,7 +5,7 @@ import fnmatch
 import os
 import re
 import stat
-from typing import Any, Callable, Dict, List, Optional, Union
+from typing import Any, Callable, Dict, List, Optional, Tuple, Union
 
 MAX_LINK_HOPS = 40
 PIECE_BYTES = 64 * 1024
@@ -18,6 +18,7 @@ KINDS = {
     stat.S_IFSOCK: "socket",
 }
 WILDCARD = re.compile(r"[*?\[]")
+_NAME_WITH_WILDCARD = re.compile(r"/([^/*?\[]*[*?\[][^/]*)")
 
 
 class Tree:
@@ -28,56 +29,40 @@ class Tree:
     def forget(self) -> None:
         """Hundreds of patterns share a few folders, so each is asked about once until this."""
         self._links: Dict[str, Optional[str]] = {}
+        self._folders: Dict[str, Tuple[str, int]] = {"": ("", 0)}
         self._listings: Dict[str, Union[List[str], OSError]] = {}
 
     def resolve(self, path: str) -> str:
         """The path without symlinks, as a process confined to this tree would see it."""
-        resolved = ""
-        remaining = path.split("/")[::-1]
-        hops = 0
-        while remaining:
-            part = remaining.pop()
-            if part in ("", "."):
-                continue
-            if part == "..":
-                resolved = resolved.rpartition("/")[0]
-                continue
-            target = self._link_target(resolved + "/" + part)
-            if target is None:
-                resolved += "/" + part
-                continue
-            hops += 1
-            if hops > MAX_LINK_HOPS:
-                raise OSError(errno.ELOOP, "too many symbolic links", path)
-            if target.startswith("/"):
-                resolved = ""
-            remaining.extend(target.split("/")[::-1])
-        return resolved or "/"
+        folder, _, name = path.rpartition("/")
+        folders = self._folders
+        if folder not in folders:
+            folders[folder] = self._follow("", 0, folder)
+        return self._follow(*folders[folder], name)[0] or "/"
 
     def local_path(self, path: str) -> str:
         return self._root + self.resolve(path)
 
     def expand(self, pattern: str, on_error: Callable[[str, OSError], None]) -> List[str]:
         """Paths that may match; those named literally are not yet known to exist."""
-        paths = [""]
-        for part in pattern.strip("/").split("/"):
-            if not WILDCARD.search(part):
-                paths = [path + "/" + part for path in paths]
-                continue
+        start, *rest = _NAME_WITH_WILDCARD.split("/" + pattern.strip("/"))
+        paths = [start]
+        for wildcard, literal in zip(rest[::2], rest[1::2]):
             matches: List[str] = []
             for folder in paths:
                 names = self._listing(folder)
                 if isinstance(names, OSError):
                     on_error(folder or "/", names)
-                elif names:
-                    matches.extend(folder + "/" + name for name in fnmatch.filter(names, part))
+                else:
+                    for name in fnmatch.filter(names, wildcard):
+                        matches.append(folder + "/" + name + literal)
             paths = matches
         return paths
 
     def describe(self, path: str) -> Dict[str, Any]:
         """What is at the path, after following links. A dangling link has the kind `missing`."""
-        folder, name = os.path.split(path)
-        unfollowed = os.path.join(self.local_path(folder), name)
+        folder, _, name = path.rpartition("/")
+        unfollowed = self.local_path(folder) + "/" + name
         entry: Dict[str, Any] = {}
         if stat.S_ISLNK(os.lstat(unfollowed).st_mode):
             entry["link"] = os.readlink(unfollowed)
@@ -113,6 +98,28 @@ class Tree:
                     break
                 data += piece
         return bytes(data)
+
+    def _follow(self, resolved: str, hops: int, path: str) -> Tuple[str, int]:
+        """Where `path` leads from a resolved folder, and through how many links in all."""
+        remaining = path.split("/")[::-1]
+        while remaining:
+            part = remaining.pop()
+            if part in ("", "."):
+                continue
+            if part == "..":
+                resolved = resolved.rpartition("/")[0]
+                continue
+            target = self._link_target(resolved + "/" + part)
+            if target is None:
+                resolved += "/" + part
+                continue
+            hops += 1
+            if hops > MAX_LINK_HOPS:
+                raise OSError(errno.ELOOP, "too many symbolic links", path)
+            if target.startswith("/"):
+                resolved = ""
+            remaining.extend(target.split("/")[::-1])
+        return resolved, hops
 
     def _link_target(self, path: str) -> Optional[str]:
         links = self._links
