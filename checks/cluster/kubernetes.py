@@ -70,6 +70,7 @@ def runtime_has_nvidia(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
 @check(
     id="kubernetes.gpu-runtime-chosen",
     severity="medium",
+    judges=["cluster.kubernetes.runtime_class"],
     why="A pod that names no RuntimeClass runs under the default handler. Under runc, the device"
     " plugin cannot load NVML and the node offers no nvidia.com/gpu.",
     fix="# Give the device plugin and GPU pods a runtimeClassName, and say so with"

@@ -127,3 +127,22 @@ def test_a_file_that_the_policy_names_is_an_input(capsys):
     Path("own.yaml").write_text("advisories: {data: own.toml}\n")
     ending = run_here(capsys, *CHECK, "--policy=own.yaml", "--format=json=own.toml")
     assert ending.status == 2 and "which this run reads" in ending.err
+
+
+@pytest.mark.parametrize(
+    ("folder", "output", "status"),
+    [
+        (".", "--format=json=image/report.json", 2),
+        (".", "--save=image/snapshots", 2),
+        ("image", "--format=json=etc/os-release", 2),
+        ("image", "--format=json=report.json", 0),
+    ],
+)
+def test_an_image_is_left_as_it_was(capsys, monkeypatch, folder, output, status):
+    image = Path("image").absolute()
+    (image / "etc").mkdir(parents=True)
+    (image / "etc/os-release").write_text("ID=debian\nVERSION_ID=13\n")
+    monkeypatch.chdir(folder)
+    before = contents()
+    assert run_here(capsys, "check", "--root", image, output).status == status
+    assert (contents() == before) == bool(status)

@@ -8,7 +8,7 @@ import click
 
 from gpuready.cli.consent import consent_options, deploy_option, gate_options, prepare
 from gpuready.cli.fleet import Fleet
-from gpuready.cli.options import FILE, fleet_options, group_option
+from gpuready.cli.options import FILE, fleet_options
 from gpuready.cli.output import Output, output_options
 from gpuready.cli.rolling import Pace, pace_options, roll_out
 from gpuready.cli.suite_options import SuiteChoice
@@ -32,7 +32,6 @@ from gpuready.text.host_names import fold_host_names
 @no_verify_option
 @consent_options
 @output_options
-@group_option
 @fleet_options
 def command(
     fleet: Fleet,
@@ -43,7 +42,6 @@ def command(
     choice: SuiteChoice,
     no_verify: bool,
     deploy_files: Sequence[Path],
-    groups: Sequence[str],
 ) -> int:
     """Bring hosts to their policy in waves, and audit them.
 
@@ -53,9 +51,7 @@ def command(
 
     INVENTORY is as for `gpuready check`. Without one, --policy is applied to this machine.
     """
-    targets, runner = prepare(
-        fleet, flags, choice, deploy_files, verify=not no_verify, groups=groups
-    )
+    targets, runner = prepare(fleet, flags, choice, deploy_files, verify=not no_verify)
     if retry:
         earlier = load_result(retry)
         unfinished = earlier.unfinished

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -56,7 +57,7 @@ def command(
     hosts such as 'gpu[01-08],ops@head'. Without one, this machine is audited. Without a policy,
     it detects what is installed and fails only what is broken.
     """
-    suite = choice.suite()
+    suite = replace(choice.suite(), includes_cluster=True)
     earlier = Baseline(load_report(baseline)) if baseline else None
     request: Request = sample_request(source, sample)
     if image is not None:

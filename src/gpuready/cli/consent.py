@@ -1,6 +1,5 @@
 """What the commands that change hosts share: the flags for disruption, and the hosts."""
 
-import os
 import socket
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -16,10 +15,7 @@ from gpuready.cli.options import FILE, option_group
 from gpuready.cli.suite_options import SuiteChoice, site_checks_option, waivers_option
 from gpuready.errors import InputError
 from gpuready.inventory.target import Target
-from gpuready.policy.document import Policy
 from gpuready.runner.consent import Consent
-from gpuready.text.escaping import some
-from gpuready.text.yaml_file import did_you_mean
 
 if TYPE_CHECKING:
     from gpuready.rollout.host import Runner
@@ -60,7 +56,6 @@ def prepare(
     choice: SuiteChoice | None = None,
     deploy_files: Sequence[Path] = (),
     *,
-    groups: Sequence[str] = (),
     needs_policy: bool = True,
     verify: bool = False,
 ) -> tuple[list[Target], "Runner"]:
@@ -71,7 +66,7 @@ def prepare(
             "no INVENTORY was given. Name one, as in `gpuready apply inventory.py`, or pass"
             f" --policy to mean this machine ({socket.gethostname()})"
         )
-    targets = _in_groups(fleet, groups) if needs_policy else fleet.targets()
+    targets = fleet.targets_to_change() if needs_policy else fleet.targets()
     # Late, so that --help does without pyinfra.
     from gpuready.remote.connection import connected
     from gpuready.remote.verification import trial
@@ -101,26 +96,3 @@ def prepare(
         snapshot_slots=slots,
         trial=partial(trial, suite, fleet.time_limit) if verify else None,
     )
-
-
-def _in_groups(fleet: Fleet, groups: Sequence[str]) -> list[Target]:
-    """No host is given a policy's base while an override may be meant for it."""
-    targets, has_file = fleet.targets(), bool(fleet.inventory and os.path.exists(fleet.inventory))
-    if has_file and groups:
-        raise InputError("--group is for hosts that no inventory file describes")
-    if has_file or fleet.policy is None:
-        return targets
-    policy = Policy(fleet.policy)
-    known = {"all", *(group.lower() for group in policy.groups)}
-    if not groups and len(known) > 1:
-        raise InputError(
-            f"{fleet.policy} has overrides for {some(policy.groups)}, and the hosts' groups are"
-            " unknown. Name an inventory file, or pass --group NAME (--group all for none of them)"
-        )
-    for group in groups:
-        if group.lower() not in known:
-            raise InputError(f"--group {group}: {did_you_mean(group, known)}")
-    return [
-        replace(each, groups=tuple(groups), policy=policy.for_host(each.name, groups))
-        for each in targets
-    ]

@@ -77,6 +77,7 @@ _TARGETS = (
         metavar="HOSTS",
         help="Only these hosts, ranges, patterns or groups. '!name' leaves one out.",
     ),
+    group_option,
 )
 _SSH = (
     click.option("--user", metavar="NAME", help="SSH user."),
@@ -146,7 +147,6 @@ source_options = option_group(
         metavar="DURATION",
         help="How old a saved snapshot may be, such as 7d, or 'none' for any age.",
     ),
-    group_option,
     click.option(
         "--save",
         type=click.Path(file_okay=False, path_type=Path),

@@ -34,6 +34,7 @@ def will_write(flag: str, paths: Iterable[Path]) -> None:
         context.meta[_OUTPUTS] = {}
         will_read(_on_the_command_line(context))
     for path in paths:
+        _refuse_inside_tree(flag, path, context.params.get("root"))
         key = identity(path)
         if read := context.meta[_INPUTS].get(key):
             raise _refusal(flag, read)
@@ -79,6 +80,14 @@ def _inventory_files(path: Path) -> Iterator[Path]:
     yield from path.rglob("*") if path.is_dir() else [path]
     for folder in ("group_data", "group_vars", "host_vars"):
         yield from (path.parent / folder).rglob("*")
+
+
+def _refuse_inside_tree(flag: str, path: Path, root: Path | None) -> None:
+    """An audit leaves an image as it was. Someone who works inside the tree may write there."""
+    if root is None or Path.cwd().is_relative_to(root.resolve()):
+        return
+    if Path(os.path.realpath(path)).is_relative_to(root.resolve()):
+        raise InputError(f"{flag} would write {path} into the tree that is judged; write elsewhere")
 
 
 def _refusal(flag: str, path: Path) -> InputError:

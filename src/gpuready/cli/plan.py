@@ -9,7 +9,7 @@ import click
 
 from gpuready.cli.consent import consent_options, deploy_option, prepare
 from gpuready.cli.fleet import Fleet
-from gpuready.cli.options import fleet_options, group_option, terminal_or_json
+from gpuready.cli.options import fleet_options, terminal_or_json
 from gpuready.cli.output import show
 from gpuready.cli.progress import visit_all
 from gpuready.reports.changes import render_plan, render_plan_json
@@ -21,7 +21,6 @@ from gpuready.runner.consent import Consent
 @terminal_or_json
 @deploy_option
 @consent_options
-@group_option
 @fleet_options
 def command(
     fleet: Fleet,
@@ -29,14 +28,13 @@ def command(
     format_name: str,
     check: bool,
     deploy_files: Sequence[Path],
-    groups: Sequence[str],
 ) -> int:
     """Show what `apply` would change, restart and reboot. Changes nothing.
 
     Give it the options that `apply` will have. INVENTORY is as for `gpuready check`. Without one,
     it plans for this machine, and needs --policy.
     """
-    targets, runner = prepare(fleet, flags, deploy_files=deploy_files, groups=groups)
+    targets, runner = prepare(fleet, flags, deploy_files=deploy_files)
     # What a site's deploy prints must not get into the plan.
     with redirect_stdout(sys.stderr):
         runs = list(visit_all(targets, runner.plan, fleet.parallel))

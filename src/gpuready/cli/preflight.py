@@ -17,7 +17,7 @@ from gpuready.cli.suite_options import SuiteChoice, site_checks_option, skip_opt
 from gpuready.cli.verify_options import full_option, no_verify_option
 from gpuready.errors import InputError, Unknown
 from gpuready.evidence.request import Request
-from gpuready.findings import Finding, HostReport, Outcome
+from gpuready.findings import Basis, Finding, HostReport, Outcome
 from gpuready.judging.check import Check
 from gpuready.model.cluster import kubelet
 from gpuready.model.cluster.slurm import slurmd
@@ -74,7 +74,8 @@ def command(
 
     def as_a_member(host: HostEvidence) -> HostEvidence:
         cluster = _cluster(host, version, slurm)
-        return replace(host, policy=host.policy.model_copy(update={"cluster": cluster}))
+        policy = host.policy.model_copy(update={"cluster": cluster})
+        return replace(host, policy=policy, written_policy=host.policy)
 
     asked: Request = {"verify": {"full": full}} if verifies else {}
     judged = list(map(where_verified, source.audit(suite, asked, as_a_member)))
@@ -125,4 +126,11 @@ def _for_the_join(report: HostReport, checks: Sequence[Check], kinds: list[str])
         is_ours = finding.id.startswith("preflight.")
         return replace(finding, outcome=Outcome.UNKNOWN) if is_open and is_ours else finding
 
-    return preflight.worst_first(replace(report, findings=tuple(map(strictly, kept))))
+    basis = report.basis and _of_the_join(report.basis, kinds)
+    return preflight.worst_first(replace(report, findings=tuple(map(strictly, kept)), basis=basis))
+
+
+def _of_the_join(basis: Basis, kinds: list[str]) -> Basis:
+    profiles = (each for each in basis.selection.profiles if each in kinds or each not in EITHER)
+    basis = replace(basis, selection=replace(basis.selection, profiles=tuple(profiles)))
+    return basis if basis.policy else replace(basis, policy_keys=(), unjudged_keys=())

@@ -76,7 +76,7 @@ def command(
     suite, source = choice.suite(), Source.of(fleet)
     examiner = Examiner(suite, {"full": False} if verify else None)
     verifier = Examiner(suite, {"full": True})
-    targets = {target.name: target for target in source.targets()}
+    targets = {target.name: target for target in source.targets_to_change()}
     quarantine = Quarantine(
         {name: _scheduler(target, evict) for name, target in targets.items()},
         max_nodes,

@@ -1,13 +1,12 @@
 """`gpuready rollback`."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import click
 
 from gpuready.cli.consent import consent_options, gate_options, prepare
 from gpuready.cli.fleet import Fleet
-from gpuready.cli.options import fleet_options, group_option
+from gpuready.cli.options import fleet_options
 from gpuready.cli.output import Output, output_options
 from gpuready.cli.progress import visit_all
 from gpuready.cli.rolling import Pace, pace_options, roll_out
@@ -27,7 +26,6 @@ from gpuready.text.host_names import fold_host_names
 @no_verify_option
 @consent_options
 @output_options
-@group_option
 @fleet_options
 def command(
     fleet: Fleet,
@@ -37,14 +35,13 @@ def command(
     run: str | None,
     choice: SuiteChoice,
     no_verify: bool,
-    groups: Sequence[str],
 ) -> int:
     """Undo the last apply's changes to files and packages.
 
     It asks, goes in waves and needs the same flags as `apply`. Change the policy too, or the next
     `apply` makes the change again. Without INVENTORY, it acts on this machine, and needs --policy.
     """
-    targets, runner = prepare(fleet, flags, choice, verify=not no_verify, groups=groups)
+    targets, runner = prepare(fleet, flags, choice, verify=not no_verify)
     read = list(visit_all(targets, runner.history, fleet.parallel))
     unread = [each for each in read if each.status != "unchanged"]
     if unread and not run:

@@ -1,21 +1,20 @@
 """Where evidence comes from: a fleet, this machine, a file tree or saved snapshots."""
 
-import functools
 import os
 import socket
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gpuready.cli import saved_runs
 from gpuready.cli.fleet import Fleet
 from gpuready.cli.overwrites import files_of, will_read, will_write
 from gpuready.cli.progress import progress, visit_all
 from gpuready.cli.workers import spread, workers, workers_for
+from gpuready.collector.tree import Tree
 from gpuready.errors import InputError
-from gpuready.evidence.comparison_key import comparison_key
 from gpuready.evidence.local import snapshot_here
 from gpuready.evidence.request import Request
 from gpuready.evidence.saved import file_of, host_of, paths_of_hosts, read_saved, snapshot_paths
@@ -25,17 +24,16 @@ from gpuready.findings import Finding, HostReport
 from gpuready.inventory.limit import apply_limit
 from gpuready.inventory.load import load_targets
 from gpuready.inventory.target import Target
-from gpuready.policy.document import Policy
 from gpuready.release import version
 from gpuready.reports.summary import on_arrival
 from gpuready.suite import doubts
 from gpuready.suite.run import HostEvidence, Suite
-from gpuready.text.yaml_file import did_you_mean
+
+if TYPE_CHECKING:
+    from gpuready.remote.visit import Answer
 
 Result = TypeVar("Result")
 Work = Callable[[HostEvidence], Result]
-
-_IN_NO_GROUP = ("all",)
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,6 @@ class Source(Fleet):
     save: Path | None = None
     max_age: int | None = None
     """In seconds. None takes a snapshot of any date."""
-    groups: Sequence[str] = ()
     more_for: Callable[[Target], Request] = field(default=lambda target: Request())
     """What the collector is asked for on one host, over `more`."""
 
@@ -77,11 +74,8 @@ class Source(Fleet):
 
     def again(self, work: Work[Result], more: Request, name: str) -> Result:
         """One live host, once more."""
-        from gpuready.remote.visit import answer_of
-
-        target = self._placed(next(each for each in self.targets() if each.name == name))
-        answer = answer_of(target, self._request(target, more), self.connect_timeout)
-        return work(self._evidence(target, *answer.snapshot_and_fix()))
+        target = next(each for each in self.targets() if each.name == name)
+        return work(self._answered(target, self._ask(target, more)))
 
     def _each(
         self,
@@ -92,20 +86,10 @@ class Source(Fleet):
     ) -> Iterator[Result]:
         if self.root and (self.inventory is not None or self.snapshots):
             raise InputError("--root takes the place of INVENTORY and --snapshot")
-        self.refuse_stray_ssh_options()
-        comparison_key()  # A bad one stops the run, and is not taken for each host's fault.
+        self.validate_options()
         needs_sudo = (self.sudo or self.ask_sudo_password) and os.geteuid() != 0
         if needs_sudo and (self.root or self.snapshots):
             raise InputError("--sudo is for live hosts; to read files as root, run sudo gpuready")
-        if self.groups and self._has_inventory_file:
-            raise InputError(f"--group: {self.inventory} already says which groups a host is in")
-
-        known = ["all", *(group.lower() for group in self._policy.groups)] if self._policy else []
-        for group in self.groups:
-            if known[1:] and group.lower() not in known:
-                raise InputError(
-                    f"--group {group}: not in the policy; {did_you_mean(group, known)}"
-                )
 
         def finish(host: HostEvidence) -> Result:
             host = amend(host) if amend else host
@@ -120,29 +104,34 @@ class Source(Fleet):
     def _live(
         self, work: Work[Result], more: Request | None, line: Callable[[Result], str]
     ) -> Iterator[Result]:
-        targets = {target.name: self._placed(target) for target in self.targets()}
+        targets = {target.name: target for target in self.targets()}
         self._prepare_to_save(targets)
-        # Late, since these load pyinfra and gevent.
-        from gpuready.remote.visit import Answer, answer_of
 
-        def read(answer: Answer) -> Result:
-            return work(self._evidence(targets[answer.host], *answer.snapshot_and_fix()))
+        def read(answer: "Answer") -> Result:
+            return work(self._answered(targets[answer.host], answer))
 
         with workers(read, workers_for(len(targets))) as call:
+            yield from visit_all(
+                self.targets(), lambda target: call(self._ask(target, more)), self.parallel, line
+            )
 
-            def visit(target: Target) -> Result:
-                request = self._request(target, more)
-                return call(answer_of(target, request, self.connect_timeout))
+    def _ask(self, target: Target, more: Request | None) -> "Answer":
+        from gpuready.remote.visit import answer_of  # Late, since it loads pyinfra and gevent.
 
-            yield from visit_all(list(targets.values()), visit, self.parallel, line)
+        return answer_of(target, self._request(target, more), self.connect_timeout)
+
+    def _answered(self, target: Target, answer: "Answer") -> HostEvidence:
+        return self._evidence(target, *answer.snapshot_and_fix())
 
     def _nearby(self, more: Request | None) -> HostEvidence:
-        target = self._placed(Target(str(self.root) if self.root else socket.gethostname()))
+        target = self.placed(Target(str(self.root) if self.root else socket.gethostname()))
         apply_limit([target], self.limit)
         will_read(files_of([target]))
         self._prepare_to_save([target.name])
         request = self._request(target, more)
         snapshot = snapshot_tree(self.root, request) if self.root else snapshot_here(request)
+        tree = Tree(str(self.root or "/"))
+        will_read(Path(tree.local_path(path)) for path in snapshot.files if self.root)
         return self._evidence(target, snapshot)
 
     def _saved(self, work: Work[Result]) -> Iterator[Result]:
@@ -157,7 +146,7 @@ class Source(Fleet):
             paths = paths_of_hosts(self.snapshots, [target.name for target in targets])
             will_read(paths)
             fleet = saved_runs.short_names(target.name for target in targets)
-        will_read(files_of(targets or [self._placed(Target(""))]))
+        will_read(files_of(targets or [self.placed(Target(""))]))
         self._prepare_to_save([target.name for target in targets] or map(host_of, paths))
         now = time.time()
 
@@ -167,31 +156,13 @@ class Source(Fleet):
             is_foreign = saved_runs.is_foreign(saved, target if targets else None, fleet)
             found = [doubts.of_another_host(saved.snapshot)] if is_foreign else []
             found += doubts.of_age(saved.snapshot, now, self.max_age)
-            target = self._placed(target, saved.snapshot.groups)
+            target = self.placed(target, saved.snapshot.groups)
             return work(replace(self._evidence(target, saved.snapshot, found=found), is_saved=True))
 
         with progress(len(paths)) as done:
             for result in spread(read, range(len(paths)), workers_for(len(paths))):
                 done("")
                 yield result
-
-    @functools.cached_property
-    def _has_inventory_file(self) -> bool:
-        return bool(self.inventory) and os.path.exists(str(self.inventory))
-
-    @functools.cached_property
-    def _policy(self) -> Policy | None:
-        return Policy(self.policy) if self.policy else None
-
-    def _placed(self, target: Target, saved_groups: Sequence[str] = ()) -> Target:
-        """With its groups and its policy. It has no group at all only where they are unknown."""
-        if self._has_inventory_file:
-            return replace(target, groups=target.groups or _IN_NO_GROUP)
-        groups = tuple(self.groups or saved_groups)
-        if self._policy is None:
-            return replace(target, groups=groups)
-        policy = self._policy.for_host(target.name, groups)
-        return replace(target, groups=groups, policy=policy, policy_path=self.policy)
 
     def _evidence(
         self, target: Target, snapshot: Snapshot, fix: str = "", found: Sequence[Finding] = ()
@@ -201,8 +172,7 @@ class Source(Fleet):
         )
         if snapshot.unreachable:
             return replace(host, reason=snapshot.unreachable, fix=fix)
-        if self._policy and not self._has_inventory_file:
-            found = [*found, *doubts.of_policy(self._policy, target.name, bool(target.groups))]
+        found = [*found, *self.doubts_of_policy(target)]
         node = str(target.data.get("gpuready_node") or snapshot.node)
         names = {"name": target.name, "groups": list(target.groups), "node": node}
         return replace(host, snapshot=snapshot.model_copy(update=names), doubts=tuple(found))

@@ -61,7 +61,7 @@ def load_targets(
     else:
         chosen = read.with_data(apply_limit(targets, limit, read.matching), given)
     policies = Policies()
-    finished = []
+    finished, names = [], {target.name.lower() for target in targets}
     for target in chosen:
         try:
             data = clean_host_data({**target.data, **given}, folder)
@@ -71,7 +71,13 @@ def load_targets(
         if POLICY_KEY in data:
             named = data[POLICY_KEY]
             source = policy or (folder / POLICY_KEY if isinstance(named, Mapping) else Path(named))
-            wanted = policies.read(source, named).for_host(target.name, target.groups)
+            written = policies.read(source, named)
+            if (meant := written.near_override(target.name)) and meant not in names:
+                raise InputError(
+                    f"{source}: the override for {meant} does not apply to {target.name}."
+                    " Name the host alike in the policy and the inventory"
+                )
+            wanted = written.for_host(target.name, target.groups)
             target = replace(target, policy=wanted, policy_path=source)
         finished.append(target)
     for document, named_by in {policies.of(each): each.policy_path for each in finished}.items():

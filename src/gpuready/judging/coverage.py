@@ -13,20 +13,23 @@ from gpuready.policy.host import HostPolicy
 from gpuready.policy.written import asked_keys
 
 _WHOLE_TREE = "# Mount every file system of the image, /var too, or audit the running host."
+_ASK_THE_CLUSTER = "# Pass --kubeconfig FILE. To judge only the host, pass --skip cluster."
 
 
 @dataclass(frozen=True)
 class Coverage:
     judges: Mapping[str, Sequence[str]]
     """The ids of the checks that judge each policy key."""
+    includes_cluster: bool
+    """Whether the run answers for the cluster's state too, and not only for the host's."""
 
     @classmethod
-    def of(cls, checks: Iterable[Check]) -> "Coverage":
+    def of(cls, checks: Iterable[Check], includes_cluster: bool) -> "Coverage":
         judges: dict[str, list[str]] = {}
         for check in checks:
             for key in check.judges:
                 judges.setdefault(key, []).append(check.id)
-        return cls(judges)
+        return cls(judges, includes_cluster)
 
     def asked(self, policy: HostPolicy) -> list[str]:
         return [key for key in asked_keys(policy) if key in self.judges]
@@ -40,7 +43,9 @@ class Coverage:
         for key in asked:
             tied = [findings[id] for id in self.judges[key]]
             skips = [each for each in tied if each.outcome is Outcome.SKIP and not each.caused_by]
-            is_open = len(skips) == len(tied) and not any(map(_is_seen_elsewhere, skips))
+            is_open = len(skips) == len(tied) and not any(
+                self._is_out_of_scope(each, host) for each in skips
+            )
             # A sparse tree cannot even show that a check does not apply.
             for each in skips if is_sparse or is_open else ():
                 open_keys.setdefault(each.id, []).append(key)
@@ -54,10 +59,11 @@ class Coverage:
         decided = {each.id for each in findings if each.outcome not in undecided} if asked else ()
         return tuple(key for key in asked if not any(id in decided for id in self.judges[key]))
 
-
-def _is_seen_elsewhere(finding: Finding) -> bool:
-    """An image cannot show what runs, nor a host its cluster's state. The summary names these."""
-    return finding.needs_live_host or finding.needs_cluster
+    def _is_out_of_scope(self, skip: Finding, host: Snapshot) -> bool:
+        """An image cannot show what runs, and is in no cluster. The summary names such keys."""
+        if skip.needs_cluster:
+            return not (self.includes_cluster and host.live)
+        return skip.needs_live_host
 
 
 def _is_sparse(host: Snapshot) -> bool:
@@ -67,5 +73,7 @@ def _is_sparse(host: Snapshot) -> bool:
 
 
 def _unjudged(finding: Finding, keys: Sequence[str], fix: str) -> Finding:
-    message = f"the policy asks for {', '.join(keys)}, which was not judged: {finding.message}"
+    why = "the cluster was not asked" if finding.needs_cluster else finding.message
+    fix = fix or (_ASK_THE_CLUSTER if finding.needs_cluster else "")
+    message = f"the policy asks for {', '.join(keys)}, which was not judged: {why}"
     return replace(finding, outcome=Outcome.UNKNOWN, message=message, fix=fix)

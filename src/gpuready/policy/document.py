@@ -10,6 +10,7 @@ from pydantic import Field
 from gpuready.errors import InputError
 from gpuready.policy.fields import FormatOne
 from gpuready.policy.host import HostPolicy
+from gpuready.text.domains import is_same_host
 from gpuready.text.host_names import MAX_MENTIONS, count_host_names, expand_host_names
 from gpuready.text.yaml_data import as_yaml_file
 from gpuready.text.yaml_file import Location, read_yaml
@@ -60,12 +61,26 @@ class Policy:
     def for_host(self, name: str, groups: Collection[str] = ()) -> HostPolicy:
         return self._resolve(self._layers(name, groups))
 
+    def near_override(self, name: str) -> str | None:
+        """The host with an override that may be this one, with or without its domain."""
+        if name.lower() in self._host_overrides:
+            return None
+        alike = self._by_short_name.get(name.lower().partition(".")[0], ())
+        return next((each for each in alike if is_same_host(each, name)), None)
+
     def error(self, name: str, groups: Collection[str], key: Location, message: str) -> InputError:
         """Blames the line from which a host has this key."""
         written = ((*layer, *key) for layer in reversed(self._layers(name, groups)))
         return self._file.error(
             next((at for at in written if at in self._file.lines), key), message
         )
+
+    @functools.cached_property
+    def _by_short_name(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self._host_overrides:
+            names.setdefault(name.partition(".")[0], []).append(name)
+        return names
 
     def _layers(self, name: str, groups: Collection[str]) -> tuple[Location, ...]:
         memberships = {"all", *(group.lower() for group in groups)}

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gpuready.checks.verify.common import PROFILE
 from gpuready.checks.verify.gpus import tested
 from gpuready.errors import Unknown
 from gpuready.evidence.request import Request
@@ -11,7 +10,7 @@ from gpuready.findings import Finding, HostReport, Outcome
 from gpuready.inventory.target import Target
 from gpuready.remote.evidence import take_snapshot
 from gpuready.suite.run import HostEvidence, Suite
-from gpuready.suite.verification import is_verification
+from gpuready.suite.verification import including, is_verification
 
 if TYPE_CHECKING:
     from pyinfra.api import Host
@@ -24,8 +23,7 @@ def verify_host(
 
     Raises Unknown if the host gives no snapshot.
     """
-    ours = {check.id for check in suite.checks if is_verification(check.id)}
-    suite = replace(suite, selected={*suite.selected, *ours}, profiles={*suite.profiles, PROFILE})
+    suite = including(suite)
     request: Request = {"time_limit": time_limit, "units": target.policy.unit_names}
     request |= suite.request
     request["verify"] = {"full": is_drained}

@@ -10,6 +10,7 @@ from gpuready.text.escaping import counted, one_line, some
 
 LABELS = ("evidence", "gathered_by", "judged_by", "policy", "policy_digest", "selection", "waivers")
 _SOURCES = {"live": "read live", "snapshot": "from saved snapshots", "image": "from an image"}
+_OF_ONE = {"need a live host": "needs a live host", "do not apply": "does not apply"}
 _SHORT_DIGEST = len("sha256:") + 12
 
 
@@ -100,7 +101,10 @@ def _coverage(reports: Sequence[HostReport], bases: Sequence[Basis]) -> str:
             else:
                 tally["need a live host" if each.needs_live_host else "do not apply"] += 1
     total, judged = tally.total(), tally.pop("judged", 0)
-    rest = ", ".join(f"{number} {why}" for why, number in tally.most_common())
+    rest = ", ".join(
+        f"{number} {_OF_ONE.get(why, why) if number == 1 else why}"
+        for why, number in tally.most_common()
+    )
     said = f"{judged} of {counted(total, 'check')}" + (f" ({rest})" if rest else "")
     asked = {key for each in bases for key in each.policy_keys}
     if left := _sorted(key for each in bases for key in each.unjudged_keys):

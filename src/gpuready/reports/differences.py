@@ -177,8 +177,10 @@ def _conclusion(changes: Sequence[HostChange]) -> str:
     if len(changes) == 1:
         if missed:
             return "Not compared: a host was unreachable"
-        settings, findings = len(changes[0].settings), len(changes[0].findings)
+        unread = sum(NOT_READ in (each.a, each.b) for each in changes[0].settings)
+        settings, findings = len(changes[0].settings) - unread, len(changes[0].findings)
         found = f"Different: {counted(settings, 'setting')}, {counted(findings, 'finding')}"
+        found += f"; {counted(unread, 'setting')} not read on one side" if unread else ""
         return found if differing else "No difference"
     counts = {"different": differing, "the same": len(changes) - differing - missed}
     counts["unreachable"] = missed

@@ -1,6 +1,5 @@
 """Why a host's findings, however good, do not prove it. No selection or waiver hides these."""
 
-import functools
 import re
 from collections.abc import Collection, Iterator
 
@@ -8,7 +7,6 @@ from gpuready.evidence.snapshot import Snapshot
 from gpuready.findings import Finding, Outcome, Severity
 from gpuready.judging.check import Check
 from gpuready.policy.document import Policy
-from gpuready.text.domains import is_same_host
 from gpuready.text.durations import in_words
 from gpuready.text.escaping import some
 
@@ -70,11 +68,8 @@ def of_policy(policy: Policy, name: str, knows_groups: bool) -> Iterator[Finding
     if groups and not knows_groups:
         message = f"the policy has overrides for {some(groups)}, and the host's groups are unknown"
         yield _doubt(POLICY_KNOWN, message)
-        return
-    near = _overridden_hosts(policy).get(name.lower().partition(".")[0], set())
-    meant = sorted(each for each in near if is_same_host(each, name))
-    if meant and name.lower() not in near:
-        message = f"the policy has an override for {meant[0]}, which may be this host"
+    elif meant := policy.near_override(name):
+        message = f"the policy has an override for {meant}, which may be this host"
         yield _doubt(POLICY_KNOWN, message, "# Name the host alike in the policy and the run.")
 
 
@@ -99,15 +94,6 @@ def short_name(name: str) -> str:
     host = re.sub(r"^[^@/]+@|(?<!:):\d+$", "", name.lower())
     short = host.partition(".")[0] if host[:1].isalpha() else host
     return re.sub(r"(?<!\d)0+(?=\d)", "", short)
-
-
-@functools.lru_cache(maxsize=1)
-def _overridden_hosts(policy: Policy) -> dict[str, set[str]]:
-    """The hosts that have an override, by the first part of their names."""
-    by_short_name: dict[str, set[str]] = {}
-    for name in policy.hosts:
-        by_short_name.setdefault(name.partition(".")[0], set()).add(name)
-    return by_short_name
 
 
 def _without_numbers(name: str) -> str:

@@ -41,6 +41,8 @@ class HostEvidence:
     is_saved: bool = False
     doubts: tuple[Finding, ...] = ()
     """Why the snapshot or the policy may not be the host's."""
+    written_policy: HostPolicy | None = None
+    """The operator's own, where a command has added to it."""
 
     @property
     def kind(self) -> Literal["live", "snapshot", "image"] | None:
@@ -62,6 +64,8 @@ class Suite:
     waivers: Sequence[Waiver] = ()
     selection: Selection = field(default_factory=Selection)
     """How `selected` was chosen, for the reports."""
+    includes_cluster: bool = False
+    """True for `check`. The other commands judge a host before its join, or by itself."""
 
     @property
     def request(self) -> Request:
@@ -76,14 +80,14 @@ class Suite:
         """Without the review of the waivers themselves, which needs the whole fleet."""
         asked = tuple(self._coverage.asked(host.policy))
         report = self._judged(host, asked)
-        found = host.snapshot
+        found, written = host.snapshot, host.written_policy or host.policy
         basis = Basis(
             evidence=host.kind,
             taken_at=found.taken_at if found else None,
             gathered_by=(found.gpuready if host.is_saved else version()) if found else None,
             judged_by=version(),
             policy=str(host.policy_path) if host.policy_path else None,
-            policy_digest=None if host.policy is BASELINE else digest(host.policy),
+            policy_digest=None if written is BASELINE else digest(written),
             policy_keys=asked,
             unjudged_keys=self._coverage.unjudged(report.findings, asked),
             selection=self.selection,
@@ -127,7 +131,8 @@ class Suite:
 
     @functools.cached_property
     def _coverage(self) -> Coverage:
-        return Coverage.of(check for check in self.checks if check.runs_with(self.profiles))
+        active = (check for check in self.checks if check.runs_with(self.profiles))
+        return Coverage.of(active, self.includes_cluster)
 
     @functools.cached_property
     def _waivers(self) -> Waivers:

@@ -12,9 +12,12 @@ from gpuready.checks import builtin_checks
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.findings import HostReport, exit_status
 from gpuready.model.cluster.cluster import NODE_PROBE
+from gpuready.policy.document import Policy
 from gpuready.policy.fields import OPTIONAL_SECTION, Section
 from gpuready.policy.host import HostPolicy
+from gpuready.policy.written import digest
 from gpuready.suite.run import HostEvidence, Suite
+from tests.support.command_line import run_here
 from tests.support.healthy import healthy_host
 from tests.support.host import FakeHost
 
@@ -24,7 +27,6 @@ ASKS_NOTHING = {
     "*.mirror*": "how packages are fetched",
     "*.install": "lets apply install what its section asks for",
     "*.prepare": "lets apply set what its section asks for",
-    "driver.source": "where apply takes a missing driver from",
     "driver.managed": "who sets up what the section asks for",
     "*.enabled": "switches its section",
     "advisories.*": "what counts as a failure",
@@ -200,3 +202,34 @@ def test_an_image_without_its_var_does_not_prove_a_driver(host):
     findings = {each.id: each for each in findings_of("driver", policy, host.snapshot(live=False))}
     assert findings["driver.loaded"].outcome == "unknown"
     assert "the policy asks for driver, which was not judged" in findings["driver.loaded"].message
+
+
+@pytest.mark.parametrize(
+    ("section", "command", "status"),
+    [
+        ("device_plugin: {sharing: time-slicing, replicas: 4}", "check", 3),
+        ("device_plugin: {sharing: time-slicing, replicas: 4}", "preflight", None),
+        ("runtime_class: true", "check", 0),
+    ],
+)
+def test_only_check_answers_for_the_cluster(healthy, whole, capsys, section, command, status):
+    healthy.policy(f"cluster: {{kubernetes: {{{section}}}}}")
+    whole[True].save(healthy.folder / "gpu01.json")
+    given = (
+        "--snapshot",
+        healthy.folder / "gpu01.json",
+        "--policy",
+        healthy.folder / "policy.yaml",
+    )
+    only = ("--only=cluster,kubernetes.gpu-runtime-chosen",) if command == "check" else ()
+    ending = run_here(capsys, command, *given, *only, "--format=json")
+    allocatable = ending.findings()["cluster.allocatable"]
+    assert (
+        (allocatable["outcome"] == "unknown")
+        == ("--kubeconfig" in allocatable["fix"])
+        == (status == 3)
+    )
+    assert status in (None, ending.status), ending.out
+    assert ending.hosts["gpu01"]["basis"]["policy_digest"] == digest(
+        Policy(healthy.folder / "policy.yaml").for_host("gpu01")
+    )
