@@ -7,6 +7,7 @@ from gpuready.checks.common.causes import fault
 from gpuready.checks.common.driver_fixes import hold
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, check, failed, passed, skipped, unknown, warned
+from gpuready.model.absence import is_whole
 from gpuready.model.driver import driver, driver_set
 from gpuready.model.families import family
 from gpuready.model.software import apt, dnf, driver_names
@@ -21,6 +22,7 @@ from gpuready.model.software.packages import (
 from gpuready.policy.host import HostPolicy
 from gpuready.wanted.kernel_packages import missing_followers
 
+_PUBLISHERS_OF = {"nvidia": (), "distribution": ("Debian", "Ubuntu")}
 # Versioned or sourced apart from the rest, left behind by design, or empty.
 _STANDS_APART = re.compile(
     r"fabric|nscq|imex|nvsdm|firmware|-common|local-repo|^kmod-nvidia-\d"
@@ -123,6 +125,7 @@ def kernel_updates(host: Snapshot, policy: HostPolicy) -> Verdict:
 @check(
     id="packages.driver-one-source",
     severity="medium",
+    judges=["driver.source"],
     why="Each source upgrades only its own part of the driver, and the parts must match.",
     fix="# Purge the packages that do not belong, then: gpuready apply --reboot",
     requires=["driver.installed", "driver.module-matches-libraries"],
@@ -153,7 +156,24 @@ def driver_one_source(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         found = ", ".join(f"{name} is from {publisher}" for publisher, name in publishers.items())
         yield warned(f"the driver's packages differ in source: {found}")
     elif core:
-        yield passed(f"all packages are {core[0].upstream}")
+        yield _from_the_source(policy, core[0])
+    elif policy.driver and not traces and is_whole(host):
+        yield passed("no package provides the driver")
+
+
+def _from_the_source(policy: HostPolicy, package: Package) -> Verdict:
+    """Only a warning, since `apply` does not replace a driver that fits."""
+    publisher = driver_names.publisher(package.version)
+    wanted = policy.managed_driver if policy.installs_driver else None
+    source = wanted.source if wanted and "source" in wanted.model_fields_set else None
+    # Debian's own revisions can look like NVIDIA's, so that name proves nothing.
+    if source and publisher not in (None, "NVIDIA", *_PUBLISHERS_OF[source]):
+        return warned(
+            f"{package.name} is from {publisher}, and the policy's driver.source is {source}",
+            "# To keep this driver, set driver.source to distribution or existing. To replace it,"
+            "\n# drain the host and purge its packages, then run: gpuready apply --reboot",
+        )
+    return passed(f"all packages are {package.upstream}")
 
 
 @check(

@@ -2,7 +2,7 @@
 
 from pyinfra.api import Host
 
-from gpuready.evidence.framing import last_words
+from gpuready.evidence.complaints import complaint
 from gpuready.remote.shell import run_script
 from gpuready.runner.endings import Stop
 from gpuready.runner.lock import LEASE_SECONDS, Lock
@@ -35,7 +35,7 @@ class Shell:
             script = self.lock.around(script, lease)
         result = run_script(self._host, script, timeout)
         if result.status:
-            raise Stop(f"could not {purpose}: {last_words(result.text)}")
+            raise Stop(f"could not {purpose}: {complaint(result.text)}")
         return result.text
 
     def renew_lock(self, timeout: int = 600) -> None:

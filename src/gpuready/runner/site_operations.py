@@ -10,7 +10,7 @@ from pyinfra.api.arguments import AllArguments
 from pyinfra.api.command import PyinfraCommand
 
 from gpuready.errors import Unknown
-from gpuready.evidence.framing import last_words
+from gpuready.evidence.complaints import complaint
 from gpuready.runner import closing, opening
 from gpuready.runner.endings import Stop
 from gpuready.runner.pyinfra_log import complaints_from_now
@@ -45,7 +45,7 @@ class SiteOperation:
             self._fail("")
 
     def _fail(self, reason: str) -> None:
-        said = last_words("\n".join([*self._complaints, reason]))
+        said = complaint("\n".join([*self._complaints, reason]))
         with self._as_the_run():
             closing.abandon(self._session, f"{self._name} failed: {said}")
 

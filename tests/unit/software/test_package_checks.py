@@ -103,6 +103,21 @@ def test_a_package_from_elsewhere(host, version, says):
     assert says in finding(host, "packages.driver-one-source", "warn").message
 
 
+@pytest.mark.parametrize(
+    ("source", "outcome"),
+    [
+        ("source: nvidia", "warn"),
+        ("source: distribution", "pass"),
+        ("source: existing", "pass"),
+        ("", "pass"),
+    ],
+)
+def test_the_driver_is_from_the_source_that_the_policy_names(host, source, outcome):
+    for name in [name for name, stanza in host.packages.items() if DRIVER in stanza]:
+        host.package(name, f"{DRIVER}-0ubuntu0.24.04.1", "hold ok installed")
+    assert host.audit(f"driver: {{{source}}}")["packages.driver-one-source"].outcome == outcome
+
+
 def test_a_runfile_beside_packages(host):
     states.provision(host)
     host.write("/etc/modprobe.d/nvidia-installer-disable-nouveau.conf", "blacklist nouveau\n")

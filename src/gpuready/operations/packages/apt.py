@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from gpuready.evidence.framing import last_words
+from gpuready.evidence.complaints import complaint
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.families import family
 from gpuready.model.software import apt
@@ -90,7 +90,7 @@ def catalogue(context: Context, sources: Sources, patterns: Sequence[str]) -> Ca
     )
     said = _run(context, "offers", "ask apt", sources, pattern=pattern)
     pin_files = re.findall(r"(?m)^pinned-in (.+)", said)
-    return Catalogue(parse_policy(said), errors and last_words(errors, 3), pin_files)
+    return Catalogue(parse_policy(said), errors and complaint(errors, 3), pin_files)
 
 
 def simulate(context: Context, transaction: Transaction) -> list[Move]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuready.errors import Malformed
-from gpuready.evidence.framing import last_words
+from gpuready.evidence.complaints import complaint
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.driver.driver import is_driver_package
 from gpuready.model.families import family
@@ -95,7 +95,7 @@ def catalogue(context: Context, sources: Sources, patterns: Sequence[str]) -> Ca
     )
     errors = "\n".join(re.findall(r"(?m)^(?:Error|Ignoring| +- ).*", said))
     # dnf lists the oldest first.
-    return Catalogue(parse_offers(said)[::-1], errors and last_words(errors, 3))
+    return Catalogue(parse_offers(said)[::-1], errors and complaint(errors, 3))
 
 
 def simulate(context: Context, transaction: Transaction) -> list[Move]:
@@ -105,7 +105,7 @@ def simulate(context: Context, transaction: Transaction) -> list[Move]:
     moves = parse_transaction(said)
     if not moves and "Nothing to do" not in said:
         answer = said.partition("\ninstalled ")[0]
-        raise Stop(f"could not tell what dnf would do: {last_words(answer)}")
+        raise Stop(f"could not tell what dnf would do: {complaint(answer)}")
     # dnf installs or removes, so rpm erases afterwards what nothing has displaced.
     installed, named = parse_installed(said), {each.name for each in moves}
     left = [name for name in transaction.removals if name not in named]

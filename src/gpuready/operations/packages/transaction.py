@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from gpuready.collector.topics.system import UNFINISHED_FOLDER
-from gpuready.evidence.framing import last_words
+from gpuready.evidence.complaints import complaint
 from gpuready.model.software.packages import Package
 from gpuready.parsers.offers import Move, Offer
 from gpuready.policy.packages import PackagesPolicy
@@ -161,7 +161,7 @@ def _query(context: Context, script: str, purpose: str) -> str:
     framed = _framed(script, f"{SCRATCH}-plan", Sources(), 0, _QUERY_TIMEOUT // 2)
     result = context.query(f"printf %s {shlex.quote(framed)} | sh -s", _QUERY_TIMEOUT)
     if result.status:
-        raise Stop(f"could not {purpose}: {last_words(result.text)}")
+        raise Stop(f"could not {purpose}: {complaint(result.text)}")
     return result.text
 
 
