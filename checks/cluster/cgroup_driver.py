@@ -102,7 +102,7 @@ def _containerd(
         if policy.engines.containerd or handler.name in _used_by_gpu_pods(found):
             yield cri_fault(host, policy, message)
         elif handler.name in written:
-            yield warned(message)
+            yield warned(f"{message}; only pods whose RuntimeClass names it are affected")
 
 
 def _used_by_gpu_pods(found: Handlers) -> set[str]:

@@ -13,6 +13,7 @@ from gpuready.model.cluster import gres
 from gpuready.model.cluster.slurm import SlurmFiles, setting, short_host_name, slurm_files, slurmd
 from gpuready.model.hardware.gpus import driver_gpus, pci_gpus
 from gpuready.model.host.system import cgroup_version, daemons
+from gpuready.model.sharing import mig
 from gpuready.parsers.slurm import Line, gpu_counts
 from gpuready.policy.cluster import AssumedSlurmPolicy
 from gpuready.policy.host import HostPolicy
@@ -84,9 +85,10 @@ def gres_matches_devices(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict
     present = {f"/dev/nvidia{gpu.minor}": gpu.name for gpu in driver_gpus(host) if not gpu.excluded}
     if missing := list(_missing_files(host, gpu_lines, set(present))):
         yield from missing
-    # Each MIG instance counts as a GPU, and only NVML knows how many there are.
-    elif any("multiplefiles" in line.values for line in gpu_lines) or _uses_mig(host):
+    elif any("multiplefiles" in line.values for line in gpu_lines):
         yield passed("the device files in gres.conf exist")
+    elif _uses_mig(host):
+        yield _mig_shortfall(host, node) or passed("the node has the devices that Slurm is told of")
     else:
         detected = present if gres.detection(lines) else {}
         short = _shortfall(files, node, gpu_lines, detected) if node else None
@@ -228,6 +230,22 @@ def _left_out(
     return verdict(f"{where} leaves out {present - declared} of the node's {present} GPUs")
 
 
+def _mig_shortfall(host: Snapshot, node: Line | None) -> Verdict | None:
+    """Each MIG device counts as a GPU, and a GPU in MIG mode as none."""
+    found = sum(
+        len(gpu.smi.sections("mig_devices/mig_device")) if gpu.is_on else 1
+        for gpu in mig.gpus(host).values()
+    )
+    if node is None or (declared := sum(gpu_counts(node).values())) <= found:
+        return None
+    return failed(
+        f"{node.where} gives the node {declared} GPUs, but its MIG devices and whole GPUs"
+        f" are {found}",
+        f"# Create the missing MIG devices, or correct the node's Gres. Then:\n{RESTART}",
+    )
+
+
 def _uses_mig(host: Snapshot) -> bool:
-    gpus = (reported_gpus(host) if host.live else None) or ()
-    return any(gpu.text("mig_mode/current_mig") == "Enabled" for gpu in gpus)
+    return bool(host.live and reported_gpus(host)) and any(
+        gpu.is_on for gpu in mig.gpus(host).values()
+    )

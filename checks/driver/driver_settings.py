@@ -16,7 +16,7 @@ from gpuready.model.driver import driver
 from gpuready.model.hardware.gpus import loaded_modules
 from gpuready.model.host import boot, modprobe
 from gpuready.model.host.boot_units import boot_service_running, starts_at_boot
-from gpuready.model.host.system import find_program, runs_systemd
+from gpuready.model.host.system import daemons, find_program, runs_systemd
 from gpuready.model.host.units import live_unit, unit_files
 from gpuready.parsers.modprobe import module_name
 from gpuready.parsers.proc import parse_command_line, parse_fields
@@ -190,17 +190,20 @@ def _other_service(host: Snapshot) -> str | None:
     return None if starts_at_boot(host, PERSISTENCED) else service
 
 
-def _install_service(host: Snapshot) -> str:
+def _no_service(host: Snapshot, is_demanded: bool) -> Verdict:
     """NVIDIA's .run installer brings the daemon, and no unit."""
-    program = find_program(host, "nvidia-persistenced")
+    message, program = f"{PERSISTENCED} is not installed", find_program(host, "nvidia-persistenced")
     if program is None:
-        return "gpuready apply  # or install the nvidia-persistenced package"
+        fix = "gpuready apply  # or install the nvidia-persistenced package"
+        return fault(is_demanded, message, fix)
     lines = ["[Service]", "Type=forking", f"ExecStart={program}"]
     lines += ["[Install]", "WantedBy=multi-user.target"]
-    return (
-        f"printf '%s\\n' {shlex.join(lines)} >/etc/systemd/system/{PERSISTENCED}\n"
-        f"systemctl enable --now {PERSISTENCED}"
-    )
+    write = f"printf '%s\\n' {shlex.join(lines)} >/etc/systemd/system/{PERSISTENCED}"
+    # A second daemon would fail on the first one's lock.
+    if host.live and daemons(host, "nvidia-persiste"):
+        message += ", so nothing starts the daemon again after a reboot"
+        return fault(is_demanded, message, f"{write}\nsystemctl enable {PERSISTENCED}")
+    return fault(is_demanded, message, f"{write}\nsystemctl enable --now {PERSISTENCED}")
 
 
 def _service_problem(host: Snapshot, is_demanded: bool) -> Verdict | None:
@@ -208,7 +211,7 @@ def _service_problem(host: Snapshot, is_demanded: bool) -> Verdict | None:
     running = live_unit(host, PERSISTENCED) if host.live else None
     if files.fragment is None:
         if host.live or (is_demanded and driver.driver_packages(host)):
-            return fault(is_demanded, f"{PERSISTENCED} is not installed", _install_service(host))
+            return _no_service(host, is_demanded)
         return None
     commands = files.values("Service", "ExecStart")
     if files.masked:

@@ -9,6 +9,7 @@ from gpuready.checks.common.causes import first_failing
 from gpuready.checks.common.each_gpu import ANSWERS, reported_gpus
 from gpuready.checks.driver import driver_logs, driver_needs
 from gpuready.checks.driver.started import expected_gpus, reported_names, unstarted_gpus
+from gpuready.collector.topics.health import LAST_BOOT
 from gpuready.errors import Unknown
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import (
@@ -91,6 +92,30 @@ def board_complete(host: Snapshot, policy: HostPolicy) -> Verdict:
         expected = math.ceil(len(found) / _GPUS_OF_A_BOARD) * _GPUS_OF_A_BOARD
         return failed(f"the PCI bus shows {len(found)} of the {expected} GPUs", evidence=found)
     return passed(counted(len(found), "GPU"))
+
+
+@check(
+    id="gpus.none-lost",
+    severity="high",
+    why="A GPU that does not come back from a reboot leaves no error, and the next reboot loses"
+    " this trace too.",
+    fix=f"{LIST_GPUS}  # drain the host and power-cycle it\n"
+    "# If the card was taken out on purpose, set gpus.count in the policy.",
+    requires=[present.id, board_complete.id],
+)
+def none_lost(host: Snapshot, policy: HostPolicy) -> Verdict:
+    """The PCI bus shows as many GPUs as it did in the previous boot."""
+    journal = host.commands.get(LAST_BOOT)
+    before = journal.stdout.split() if journal else []
+    if not before or policy.gpus.count is not None:
+        return skipped("no journal shows the previous boot, or the policy gives the number of GPUs")
+    now = _bus_ids(host)
+    if len(now) >= len(before):
+        return passed(f"the previous boot had {counted(len(before), 'GPU')}")
+    return warned(
+        f"the PCI bus has {counted(len(now), 'GPU')}, and had {len(before)} in the previous boot;"
+        f" missing: {', '.join(bus_id for bus_id in before if bus_id not in now)}"
+    )
 
 
 @check(

@@ -1,6 +1,5 @@
 """enroot, which pyxis drives, and Apptainer: what they need to give a user's job a GPU."""
 
-import posixpath
 import re
 import shlex
 import stat
@@ -10,8 +9,16 @@ from gpuready.collector.topics import job_containers as topic
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, check, failed, passed, skipped, warned
 from gpuready.model.absence import is_whole, lacks_program
+from gpuready.model.cluster.slurm import setting, slurm_files
 from gpuready.model.families import family
-from gpuready.model.host.job_containers import installed_at
+from gpuready.model.host.job_containers import (
+    EnrootFolder,
+    enroot_folders,
+    enroot_settings,
+    installed_at,
+    mount_of,
+    nearest_existing,
+)
 from gpuready.policy.host import HostPolicy
 
 _NO_ENROOT = skipped("enroot is not installed")
@@ -56,11 +63,11 @@ def enroot_hook(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     if host.live and not host.seen("/*/*bin/unsquashfs") + host.seen("/*/*/*bin/unsquashfs"):
         message = "enroot unpacks images with unsquashfs, which is not installed"
         yield failed(message, install(["squashfs-tools"]))
-    prefix = posixpath.dirname(posixpath.dirname(enroot)).removesuffix("/usr")
-    hooks = host.seen(f"{prefix}/etc/enroot/hooks.d/*")
+    folder = f"{enroot_settings(enroot)}/hooks.d"
+    hooks = host.seen(f"{folder}/*")
     gpu_hooks = [path for path in hooks if re.search(r"nvidia.*\.sh$", path)]
     if hooks and is_whole(host) and not gpu_hooks:
-        yield warned(f"{prefix}/etc/enroot/hooks.d has no NVIDIA hook, so jobs see no GPU")
+        yield warned(f"{folder} has no NVIDIA hook, so jobs see no GPU")
     elif gpu_hooks and not any(host.files[path].is_executable for path in gpu_hooks):
         yield warned(f"{gpu_hooks[0]} is not executable", f"chmod +x {shlex.quote(gpu_hooks[0])}")
     yield passed(f"{enroot} has what it needs")
@@ -74,16 +81,45 @@ def enroot_hook(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
 )
 def enroot_folder(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """enroot unpacks images on a local file system."""
-    for config in host.seen("/etc/enroot/enroot.conf") + host.seen("/*/*/etc/enroot/enroot.conf"):
-        if not (folder := host.text(config)):
-            continue
-        mounts = dict(line.split() for line in (host.kernel_text(topic.MOUNTS) or "").splitlines())
-        above = (point for point in mounts if f"{folder}/".startswith(f"{point.rstrip('/')}/"))
-        kind = mounts.get(max(above, key=len, default=""))
-        if kind in _SHARED_FILE_SYSTEMS:
-            yield warned(f"{config}: ENROOT_TEMP_PATH is {folder}, on {kind}, where imports fail")
+    if folder := enroot_folders(host).get("ENROOT_TEMP_PATH"):
+        mount = mount_of(host, folder.path)
+        if mount and mount.type in _SHARED_FILE_SYSTEMS:
+            yield warned(
+                f"{_said(folder)}, on {mount.type}, where imports fail",
+                f"{_edit(folder)}  # name a local disk",
+            )
         else:
-            yield passed(f"{folder} is local")
+            yield passed(f"{folder.path} is local")
+
+
+@check(
+    id="enroot.folders",
+    severity="high",
+    why="enroot makes its folders as the job's user, and runs a container from its data folder.",
+    fix="sudoedit /etc/enroot/enroot.conf",
+    requires=["slurm.config-parses"],
+)
+def enroot_folders_usable(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
+    """Users can create enroot's folders, and run programs from the one for containers."""
+    for folder in enroot_folders(host).values():
+        host.require_live("enroot's folders")
+        mount, nearest = mount_of(host, folder.path), nearest_existing(host, folder.path)
+        above = host.files[nearest]
+        is_closed = above.uid == 0 and not above.mode & (stat.S_IWGRP | stat.S_IWOTH)
+        if folder.key == "ENROOT_DATA_PATH" and mount and mount.is_noexec:
+            yield failed(
+                f"{_said(folder)}, and {mount.point} is mounted noexec, so no container starts",
+                f"{_edit(folder)}  # or mount {mount.point} without noexec",
+            )
+        elif nearest != folder.path and is_closed and not _has_prolog(host):
+            line = shlex.quote(f"d {folder.path} 1777 root root")
+            file = "/etc/tmpfiles.d/enroot-folders.conf"
+            yield warned(
+                f"{_said(folder)}, which is not there, and only root may write in {nearest}",
+                f"echo {line} >>{file} && systemd-tmpfiles --create {file}",
+            )
+        else:
+            yield passed("enroot's folders are usable")
 
 
 @check(
@@ -124,6 +160,20 @@ def apptainer_route(host: Snapshot, policy: HostPolicy) -> Verdict:
     if lacks_program(host, _CLI):
         return failed(f"{name}.conf asks for {_CLI}, which is not installed")
     return passed(f"--nv runs {_CLI}")
+
+
+def _said(folder: EnrootFolder) -> str:
+    return f"{folder.config}: {folder.key} is in {folder.path}"
+
+
+def _edit(folder: EnrootFolder) -> str:
+    return f"sudoedit {shlex.quote(folder.config)}"
+
+
+def _has_prolog(host: Snapshot) -> bool:
+    """Many sites have Slurm's prolog make the folders for each job."""
+    files = slurm_files(host)
+    return bool(files and setting(files.slurm, "prolog"))
 
 
 def _apptainer(host: Snapshot) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from gpuready.checks.common.causes import fault
 from gpuready.checks.common.driver_fixes import hold
+from gpuready.collector.topics.driver import MODULE_ARCHIVES
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, check, failed, passed, skipped, unknown, warned
 from gpuready.model.absence import is_whole
@@ -207,7 +208,8 @@ def _stream_endings(host: Snapshot, package: str) -> list[str]:
     """How the name of a fitting stream may end. Some images swap the packaged module at boot."""
     modules = [driver.loaded_driver(host)] if host.exists(driver.LOADED_VERSION) else []
     flavours = [each.flavour for each in modules if each]
-    flavours.append("open" if "open" in package else "proprietary")
+    names = [*host.seen(MODULE_ARCHIVES), package]
+    flavours += ["open" if "open" in name else "proprietary" for name in names]
     return [
         "-open" if flavour == "open" else "-dkms" if "dkms" in package else ""
         for flavour in flavours

@@ -1,11 +1,13 @@
-"""Kernel and security settings that stand between the toolkit and a container's GPUs."""
+"""What the toolkit needs of the host: its kernel, its security settings and its driver."""
 
 from gpuready.collector.engine_table import ENGINES
+from gpuready.collector.topics.driver import OPERATOR_ROOT
 from gpuready.collector.topics.engines import SELINUX_DEVICES, SELINUX_ENFORCE, SELINUX_MODULES
 from gpuready.errors import NeedsLiveHost
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, check, failed, passed, skipped, warned
 from gpuready.model.absence import is_whole
+from gpuready.model.driver import driver
 from gpuready.model.engines import injection, toolkit
 from gpuready.model.engines.engine import model_of
 from gpuready.model.host import selinux as selinux_state
@@ -70,6 +72,33 @@ def knows_cgroup_version(host: Snapshot, policy: HostPolicy) -> Verdict:
     if cgroup_version(host) == 1 or toolkit.toolkit_config(host)[injection.NO_CGROUPS]:
         return passed("the hook has no cgroup v2 to change")
     return failed(f"toolkit {version} cannot grant devices on cgroup v2, which this host has")
+
+
+@check(
+    id="toolkit.operator-finds-driver",
+    severity="critical",
+    why="The GPU Operator's toolkit looks for the driver only where it was when the toolkit's pod"
+    " started.",
+    fix="# Set driver.enabled=false in the GPU Operator's values. Then delete this node's\n"
+    "# nvidia-container-toolkit pod, so that it writes its settings again.",
+    requires=["toolkit.config-parses", "driver.loaded"],
+)
+def operator_finds_driver(host: Snapshot, policy: HostPolicy) -> Verdict:
+    """The GPU Operator's toolkit does not look for a driver container on a host with a driver."""
+    if not (toolkit.is_present(host) and toolkit.is_operator_managed(host)):
+        return skipped("the toolkit is not the GPU Operator's")
+    host.require_live("the driver container")
+    root = toolkit.toolkit_config(host)["nvidia-container-cli.root"].rstrip("/")
+    if (
+        root == OPERATOR_ROOT
+        and not driver.managed_by_operator(host)
+        and driver.library_version(host)
+    ):
+        return failed(
+            f"{toolkit.config_path(host)} looks for the driver in {root}, which holds none;"
+            " this host's driver is installed in /"
+        )
+    return passed(f"the toolkit looks for the driver in {root or '/'}")
 
 
 @check(

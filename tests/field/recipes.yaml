@@ -1,6 +1,4 @@
-# Working hosts, as public recipes build them. Each is the healthy test host, with what the recipe
-# does differently about units, files and programs. None is a recording. That each is healthy is
-# model-labelled. The steps are in tests/support/field_hosts.py.
+# Working hosts, as public recipes build them. See README.md.
 
 - source: https://github.com/aws/amazon-ecs-ami
   name: ECS, whose service installs the module at boot, with Fabric Manager on every machine
@@ -43,38 +41,167 @@
   host: [default_to_nvidia, programs: [/usr/local/bin/nvidia-docker]]
 
 - source: https://github.com/awslabs/amazon-eks-ami
-  name: EKS, where nodeadm starts containerd and a service writes the module's options
+  name: EKS, where nodeadm starts containerd and the kubelet, and a service writes the module's options
+  joins: kubernetes
+  rightly_warns: [kubernetes.gpus-isolated]
   host:
+    - node
+    - network: aws-cni
+    - containerd_default: nvidia
     - disabled: containerd.service
+    - disabled: kubelet.service
+    - remove: [/proc/sys/net/bridge]
     - fabric_manager
     - services: {nodeadm-run.service: /usr/bin/nodeadm init}
     - programs: [/usr/bin/nvidia-uninstall]
     - write: {/etc/initramfs-tools/modules: nvidia}
     - write_at_boot: {/etc/modprobe.d/40-eks-nvidia-openrm.conf: "options nvidia NVreg_EnableMSI=1\n"}
 
-- source: https://github.com/aws/aws-parallelcluster-cookbook
-  name: ParallelCluster, which runs the persistence daemon from its own unit
+- source: https://github.com/awslabs/amazon-eks-ami
+  name: EKS's image before its first boot, with the module still in an archive
+  is_image: true
+  rightly_warns: [boot.next-kernel-has-driver]
   host:
-    - runfile
-    - services: {parallelcluster_nvidia.service: /usr/bin/nvidia-persistenced --user root}
+    - no_docker
+    - no_module
+    - services: {nvidia-kmod-load.service: /etc/eks/nvidia-kmod-load.sh}
+    - write: {/var/lib/dkms-archive/nvidia-open/modules.tar.gz: ""}
+    - remove: [/proc, /sys, /run, /dev]
 
-- source: https://github.com/stackhpc/ansible-slurm-appliance
-  name: a Slurm node whose jobs use Apptainer, and which has Podman and no toolkit
+- source: https://github.com/Azure/AgentBaker
+  name: AKS, with the kubelet in /opt/bin and a second handler for untrusted pods
+  joins: kubernetes
+  rightly_warns: [cgroup.driver-agrees, driver.persistence, kubernetes.gpus-isolated]
+  host:
+    - node
+    - network: azure-vnet
+    - runfile
+    - remove: [/usr/bin/kubelet, /usr/lib/systemd/system/kubelet.service.d]
+    - packages: {kubelet: null}
+    - programs: [/opt/bin/kubelet]
+    - services:
+        kubelet.service: /opt/bin/kubelet --cgroup-driver=systemd --container-runtime-endpoint=unix:///run/containerd/containerd.sock
+        nvidia-modprobe.service: /bin/sh -c "nvidia-modprobe -u -c0"
+    - containerd_config: |
+        version = 2
+        [plugins."io.containerd.grpc.v1.cri".containerd]
+        default_runtime_name = "nvidia-container-runtime"
+        [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.nvidia-container-runtime]
+        runtime_type = "io.containerd.runc.v2"
+        options = { SystemdCgroup = true, BinaryName = "/usr/bin/nvidia-container-runtime" }
+        [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.untrusted]
+        runtime_type = "io.containerd.runc.v2"
+        options = { BinaryName = "/usr/bin/nvidia-container-runtime" }
+
+- source: https://github.com/Azure/azhpc-images
+  name: Azure's HPC image, with Moby's packages, profiling open to users and peer memory
+  host:
+    - nvswitch
+    - gpus: 8
+    - fabric_manager
+    - daemons: [/usr/bin/nv-fabricmanager]
+    - packages: {docker.io: null, containerd: null, moby-engine: 26.1.5-ubuntu22.04u1, moby-containerd: 1.7.24-ubuntu22.04u1}
+    - append: {/proc/modules: "nvidia_peermem 16384 0 - Live 0x0\n"}
+    - write:
+        /etc/modules-load.d/nvidia-peermem.conf: "nvidia_peermem\n"
+        /etc/modprobe.d/nvprofiling.conf: "options nvidia NVreg_RestrictProfilingToAdminUsers=0\n"
+
+- source: https://github.com/NVIDIA/deepops
+  name: a DGX B200 under Slurm, whose switches are managed over InfiniBand
+  joins: slurm
+  host:
+    - gpus: 8
+    - fabric_manager
+    - daemons: [/usr/bin/nv-fabricmanager, /opt/nvidia/nvlsm/sbin/nvlsm]
+    - programs: [/opt/nvidia/nvlsm/sbin/nvlsm]
+    - append: {/proc/modules: "mlx5_ib 16384 0 - Live 0x0\nib_umad 16384 0 - Live 0x0\n"}
+    - link: {"/sys/bus/pci/devices/0000:90:00.0/driver": ../../../bus/pci/drivers/mlx5_core}
+    - slurmd
+    - write:
+        "/sys/bus/pci/devices/0000:90:00.0/vendor": "0x15b3\n"
+        "/sys/bus/pci/devices/0000:90:00.0/vpd": SMDL=SW_MNG
+        /etc/slurm/slurm.conf: "TaskPlugin=affinity,cgroup\nGresTypes=gpu\nNodeName=gpu01 Gres=gpu:8\n"
+        /etc/slurm/gres.conf: "AutoDetect=nvml\n"
+
+- source: https://github.com/NVIDIA/cloud-native-stack
+  name: kubeadm with the GPU Operator's driver and toolkit, and a stray quote in the kubelet's flags
+  joins: kubernetes
+  host:
+    - node
+    - driver_container
+    - operator_toolkit: /run/nvidia/driver
+    - write: {/etc/default/kubelet: "KUBELET_EXTRA_ARGS=--serialize-image-pulls=true\"\n"}
+
+- source: https://github.com/k3s-io/docs
+  name: k3s, whose pods name the RuntimeClass, with Fabric Manager and no NVSwitch
+  joins: kubernetes
+  host: [ready_to_join, k3s, fabric_manager, stopped: nvidia-fabricmanager.service]
+
+- source: https://github.com/canonical/nvidia-graphics-drivers
+  name: Ubuntu's server, with signed modules, no nvidia-modprobe, and a daemon that udev starts
+  rightly_warns: [driver.persistence]
+  host:
+    - secure_boot: Canonical Ltd. Kernel Module Signing
+    - remove: [/usr/bin/nvidia-modprobe]
+    - programs: [/usr/sbin/ub-device-create]
+    - services: {nvidia-persistenced.service: /usr/bin/nvidia-persistenced --no-persistence-mode}
+    - disabled: nvidia-persistenced.service
+    - report: {persistence_mode: Disabled}
+    - write: {/usr/lib/udev/rules.d/71-nvidia.rules: 'ACTION=="add", DEVPATH=="/bus/pci/drivers/nvidia", RUN+="/sbin/ub-device-create"'}
+
+- source: https://github.com/canonical/nvidia-graphics-drivers
+  name: Ubuntu's workstation, with a GeForce, its audio function and a swap file
+  host:
+    - device_id: "0x2216"
+    - link: {"/sys/bus/pci/devices/0000:00:06.1/driver": ../../../bus/pci/drivers/snd_hda_intel}
+    - write:
+        "/sys/bus/pci/devices/0000:00:06.1/vendor": "0x10de\n"
+        "/sys/bus/pci/devices/0000:00:06.1/device": "0x1aef\n"
+        "/sys/bus/pci/devices/0000:00:06.1/class": "0x040300\n"
+        /etc/modprobe.d/nvidia-graphics-drivers-kms.conf: "options nvidia_drm modeset=1\n"
+        /proc/swaps: "Filename Type Size Used Priority\n/swap.img file 8388604 0 -2\n"
+        /etc/fstab: "/swap.img none swap sw 0 0\n"
+
+- source: https://github.com/aws/aws-parallelcluster-cookbook
+  name: ParallelCluster, with Slurm in /opt/slurm and the persistence daemon in a unit of its own
+  joins: slurm
+  rightly_warns: [slurm.devices-constrained]
   host:
     - no_engines
     - no_toolkit
+    - runfile
+    - slurmd_at: /opt/slurm/sbin/slurmd -N gpu-st-p5-1
+    - services: {parallelcluster_nvidia.service: /usr/bin/nvidia-persistenced --user root}
+    - write:
+        /opt/slurm/etc/slurm.conf: "TaskPlugin=task/cgroup\nGresTypes=gpu\ninclude nodes.conf\n"
+        /opt/slurm/etc/nodes.conf: "NodeName=gpu-st-p5-[1-2] State=CLOUD Gres=gpu:h100:2\n"
+        /opt/slurm/etc/gres.conf: "NodeName=gpu-st-p5-[1-2] Name=gpu Type=h100 File=/dev/nvidia[0-1]\n"
+        /opt/slurm/etc/cgroup.conf: "ConstrainCores=yes\n"
+
+- source: https://github.com/stackhpc/ansible-slurm-appliance
+  name: a Slurm node with the controller's files, Apptainer, Podman and no toolkit
+  joins: slurm
+  host:
+    - no_engines
+    - no_toolkit
+    - slurmd_at: /usr/sbin/slurmd --conf-server control
     - packages: {podman: 5.6.0-1}
     - commands: {podman-version: podman version 5.6.0}
     - programs: [/usr/bin/podman, /usr/bin/crun, /usr/bin/conmon, /usr/bin/apptainer]
-    - write: {/proc/sys/user/max_user_namespaces: "63000\n"}
+    - link: {/run/slurm/conf: /var/spool/slurmd/conf-cache}
+    - write:
+        /proc/sys/user/max_user_namespaces: "63000\n"
+        /var/spool/slurmd/conf-cache/slurm.conf: "TaskPlugin=task/cgroup\nGresTypes=gpu\nNodeName=gpu[01-02] Gres=gpu:H100:2\n"
+        /var/spool/slurmd/conf-cache/gres.conf: "AutoDetect=off\nNodeName=gpu[01-02] AutoDetect=nvml Name=gpu Type=H100\n"
+        /var/spool/slurmd/conf-cache/cgroup.conf: "ConstrainDevices=yes\n"
 
 - source: https://github.com/aws-samples/awsome-distributed-training
   name: HyperPod, with enroot's folders on a local disk and its cache on Lustre
   host:
     - enroot
-    - write:
-        /etc/enroot/enroot.conf: "ENROOT_RUNTIME_PATH /opt/nvme/user-$(id -u)\nENROOT_CACHE_PATH /fsx/enroot\nENROOT_TEMP_PATH /opt/nvme/tmp\n"
-        /proc/1/mounts: "cgroup2 /sys/fs/cgroup cgroup2 rw 0 0\nfs@tcp:/a /fsx lustre rw 0 0\n/dev/nvme1n1 /opt/nvme ext4 rw 0 0\n"
+    - folders: {/opt/nvme/tmp: "1777", /fsx/enroot: "1777"}
+    - mounts: [fs@tcp:/a /fsx lustre rw, /dev/nvme1n1 /opt/nvme ext4 rw]
+    - write: {/etc/enroot/enroot.conf: "ENROOT_RUNTIME_PATH /opt/nvme/tmp/user-$(id -u)\nENROOT_CACHE_PATH /fsx/enroot\nENROOT_TEMP_PATH /opt/nvme/tmp\n"}
 
 - source: https://github.com/ComputeCanada/puppet-magic_castle
   name: Magic Castle, with links to the libraries in a second folder and no engine
@@ -88,3 +215,103 @@
 - source: https://github.com/deckhouse/deckhouse/pull/22142
   name: Deckhouse, which sets BPF hardening to 1
   host: [write: {/etc/sysctl.d/99-nvidia.conf: net.core.bpf_jit_harden=1, /proc/sys/net/core/bpf_jit_harden: "1\n"}]
+
+- source: https://github.com/GoogleCloudPlatform/slurm-gcp
+  name: Slurm on Google Cloud, built into /usr/local, with the controller's files
+  joins: slurm
+  host:
+    - no_engines
+    - no_toolkit
+    - runfile
+    - services:
+        nvidia-persistenced.service: /usr/bin/nvidia-persistenced --verbose
+    - slurmd_at: /usr/local/sbin/slurmd --conf-server=controller:6820-6830
+    - link: {/run/slurm/conf: /var/spool/slurmd/conf-cache}
+    - write:
+        /etc/systemd/system/slurmd.service.d/overrides.conf: "[Service]\nLimitNOFILE=infinity\nRestart=on-failure\n"
+        /var/spool/slurmd/conf-cache/slurm.conf: "ProctrackType=proctrack/cgroup\nTaskPlugin=task/affinity,task/cgroup\nAuthType=auth/munge\nSlurmdSpoolDir=/var/spool/slurmd\ninclude cloud.conf\n"
+        /var/spool/slurmd/conf-cache/cloud.conf: "GresTypes=gpu\nSlurmctldParameters=cloud_dns,enable_configless\nNodeName=DEFAULT State=UNKNOWN CPUs=16 Gres=gpu:2\nNodeName=gpu[01-08] State=CLOUD\n"
+        /var/spool/slurmd/conf-cache/gres.conf: "NodeName=gpu[01-08] Name=gpu File=/dev/nvidia[0-1]\n"
+        /var/spool/slurmd/conf-cache/cgroup.conf: "ConstrainCores=yes\nConstrainDevices=yes\n"
+        /etc/slurm/plugstack.conf: "required /usr/local/lib/slurm/spank_pyxis.so\n"
+        /usr/local/lib/slurm/spank_pyxis.so: ""
+        /usr/local/lib/slurm/gpu_generic.so: ""
+        /usr/local/lib/slurm/gres_gpu.so: ""
+        /usr/local/lib/slurm/cgroup_v2.so: ""
+
+- source: https://github.com/dstackai/dstack
+  name: dstack, whose Fabric Manager fails on a machine with no NVSwitch
+  rightly_warns: [fabric.manager-needed]
+  host:
+    - fabric_manager
+    - failed: {nvidia-fabricmanager.service: ["request to query NVSwitch device information from NVSwitch driver failed with error:WARNING Nothing to do [NV_WARN_NOTHING_TO_DO]"]}
+    - write:
+        /etc/docker/daemon.json: '{"log-driver": "json-file", "exec-opts": ["native.cgroupdriver=cgroupfs"], "runtimes": {"nvidia": {"args": [], "path": "nvidia-container-runtime"}}}'
+        /etc/containerd/config.toml: 'disabled_plugins = ["cri"]'
+        /etc/apt/apt.conf.d/20auto-upgrades: 'APT::Periodic::Unattended-Upgrade "1";'
+        /etc/apt/apt.conf.d/99-disable-periodic: 'APT::Periodic::Enable "0";'
+        /etc/apt/preferences.d/nvidia-driver-pin: "Package: *nvidia* libcuda*\nPin: version 580*\nPin-Priority: 1000\n"
+    - probes: {containerd-cri: {served: false}}
+    - docker_info: {CgroupDriver: cgroupfs, Runtimes: {runc: {path: runc}, nvidia: {path: nvidia-container-runtime}}}
+
+- source: https://github.com/mesosphere/konvoy-image-builder
+  name: Konvoy, whose persistence unit runs a script, with containerd's retired tables left empty
+  joins: kubernetes
+  host:
+    - node
+    - runfile
+    - operator_toolkit: /
+    - programs: [/opt/dkp/nvidia/nvidia-persistenced.sh]
+    - services: {nvidia-persistenced.service: "/opt/dkp/nvidia/nvidia-persistenced.sh\nType=oneshot\nRemainAfterExit=true"}
+    - containerd_config: |
+        version = 2
+        imports = ["/etc/containerd/conf.d/*.toml"]
+        [plugins."io.containerd.grpc.v1.cri".containerd]
+        default_runtime_name = "nvidia"
+        default_runtime = { runtime_type = "", runtime_engine = "" }
+        untrusted_workload_runtime = { runtime_type = "", runtime_engine = "" }
+        [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+        runtime_type = "io.containerd.runc.v2"
+        options = { SystemdCgroup = true }
+        [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.nvidia]
+        runtime_type = "io.containerd.runc.v2"
+        options = { SystemdCgroup = true, BinaryName = "$OPERATOR/nvidia-container-runtime" }
+        [plugins."io.containerd.runtime.v1.linux"]
+        shim = "containerd-shim"
+
+- source: https://github.com/NVIDIA/holodeck
+  name: Holodeck, with CRI-O's own package and a kubelet in /usr/local
+  rightly_warns: [kubernetes.gpus-isolated]
+  host:
+    - crio: |
+        [crio.runtime]
+        default_runtime = "nvidia"
+        [crio.runtime.runtimes.nvidia]
+        runtime_path = "/usr/bin/nvidia-container-runtime"
+        runtime_type = "oci"
+        runtime_root = "/run/crun"
+        monitor_path = "/usr/libexec/crio/conmon"
+    - link: {/usr/bin/crun: /usr/libexec/crio/crun, /usr/bin/conmon: /usr/libexec/crio/conmon}
+    - programs: [/usr/local/bin/kubelet]
+    - remove: [/usr/bin/kubelet]
+    - write: {/etc/systemd/system/kubelet.service.d/10-kubeadm.conf: "[Service]\nEnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env\nExecStart=\nExecStart=/usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml $KUBELET_KUBEADM_ARGS\n"}
+
+- source: https://github.com/pytorch/test-infra
+  name: PyTorch's runner, with no daemon.json and a persistence daemon that was started by hand
+  rightly_warns: [driver.persistence]
+  host:
+    - runfile
+    - remove: [/etc/docker/daemon.json, /etc/modules-load.d/nvidia.conf]
+    - docker_info: {Runtimes: {runc: {path: runc}}}
+
+- source: https://github.com/ComputeCanada/puppet-magic_castle
+  name: Magic Castle with MIG, where Slurm counts each device and each whole GPU
+  joins: slurm
+  host:
+    - no_engines
+    - no_toolkit
+    - slurmd
+    - mig: [-i 0 -mig 1, "mig -i 0 -cgi 3g.40gb,3g.40gb -C"]
+    - write:
+        /etc/slurm/gres.conf: "AutoDetect=nvml\n"
+        /etc/slurm/slurm.conf: "GresTypes=gpu\nTaskPlugin=task/cgroup\nNodeName=gpu01 Gres=gpu:3g.40gb:2,gpu:h100:1\n"

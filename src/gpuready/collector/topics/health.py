@@ -1,6 +1,7 @@
 """The GPUs' health: the driver's kernel messages, NVLink, and what an NVSwitch fabric needs."""
 
 import os
+import re
 
 from .. import kernel_log
 from ..gatherer import Gatherer
@@ -10,6 +11,13 @@ from .driver import start_nvidia_smi
 MELLANOX_VENDOR = "0x15b3"
 SWITCH_MANAGEMENT = "SW_MNG"
 NVLSM = "/opt/nvidia/nvlsm/sbin/nvlsm"
+
+LAST_BOOT = "gpus-of-last-boot"
+
+# journalctl has these fields indexed, so the rest of the log is not read.
+_PCI_SCAN = ("--boot=-1", "--output=cat", "--no-pager", "_KERNEL_SUBSYSTEM=pci", "PRIORITY=6")
+# A card is device 00.0 of its own bus, unlike its virtual functions.
+_FOUND_GPU = re.compile(r"(?m)^pci ([0-9a-f:]+:00\.0): \[10de:\w+\] type 00 class 0x030")
 
 
 def files(gatherer: Gatherer) -> None:
@@ -28,6 +36,15 @@ def live(gatherer: Gatherer) -> None:
     gatherer.probe("kernel-log", lambda: kernel_log.read(gatherer.deadline, signatures=signatures))
     gatherer.start("fabric-manager-version", ["nv-fabricmanager", "--version"])
     start_nvidia_smi(gatherer, "nvlink-status", "nvlink", "--status")
+    # A virtual machine may have been given another size.
+    if "/run/systemd/system" in gatherer.files and "hypervisor" not in gatherer.text(
+        "/proc/cpuinfo"
+    ):
+        gatherer.start(LAST_BOOT, ["journalctl", *_PCI_SCAN], keep=gpus_found)
+
+
+def gpus_found(kernel_messages: str) -> str:
+    return " ".join(sorted(set(_FOUND_GPU.findall(kernel_messages))))
 
 
 def _read_product_data(gatherer: Gatherer, pattern: str) -> None:

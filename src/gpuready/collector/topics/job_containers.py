@@ -37,7 +37,7 @@ def files(gatherer: Gatherer) -> None:
         gatherer.stat(folder + "/enroot-*", folder + "/*squashfs")
     for prefix in ("", *PREFIXES[1:]):
         gatherer.stat(prefix + "/etc/enroot/hooks.d/*")
-        gatherer.read(prefix + "/etc/enroot/enroot.conf", keep=_temporary_path)
+        _read_enroot_folders(gatherer, prefix + "/etc/enroot/enroot.conf")
         for name in SINGULARITIES:
             config = "{0}/etc/{1}/{1}.conf".format(prefix, name)
             gatherer.read(config, keep=lines_matching("allow setuid", "use nvidia-container-cli"))
@@ -73,15 +73,30 @@ def inotify_instances(proc: str, uid: int) -> int:
     return count
 
 
-def _temporary_path(config: str) -> str:
-    return "".join(re.findall(r"(?m)^\s*ENROOT_TEMP_PATH[ \t=]+(/[\w./-]*)", config)[:1])
+def _read_enroot_folders(gatherer: Gatherer, config: str) -> None:
+    for path in gatherer.read(config, config + ".d/*.conf", keep=_enroot_folders):
+        for folder in gatherer.text(path).split()[1::2]:
+            gatherer.stat(*(folder[: end.start()] or "/" for end in re.finditer("/|$", folder)))
+
+
+def _enroot_folders(config: str) -> str:
+    """Each key, and its path up to the first name that the shell fills in."""
+    setting = r"""(?m)^\s*(ENROOT_(?:RUNTIME|CACHE|DATA|TEMP)_PATH)[ \t=]+["']?([\w./+-]*)(\$?)"""
+    return "".join(
+        "{} {}\n".format(key, os.path.normpath(os.path.dirname(path) if variable else path))
+        for key, path, variable in re.findall(setting, config)
+        if path.startswith("/")
+    )
 
 
 def _mount_types(mounts: str) -> str:
-    """Without their options, which can hold a password, and without the containers' own."""
+    """Of the options, which can hold a password, only noexec. None of the containers' mounts."""
     rows = (line.split() for line in mounts.splitlines())
-    kept = (row for row in rows if len(row) > 2 and not re.match(r"/(run|var/lib)/.+/", row[1]))
-    return "".join("{} {}\n".format(row[1], row[2]) for row in kept)
+    return "".join(
+        "{} {} {}\n".format(row[1], row[2], "noexec" if "noexec" in row[3].split(",") else "exec")
+        for row in rows
+        if len(row) > 3 and not re.match(r"/(run|var/lib)/(?!enroot).+/", row[1])
+    )
 
 
 def _paths_given_namespaces(profile: str) -> str:

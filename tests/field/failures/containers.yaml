@@ -1,0 +1,74 @@
+# Failures of the toolkit and the engines. See ../README.md.
+
+- source: https://github.com/coder/docs/pull/369
+  cause: the quota of kernel keys is used up
+  says: kernel key
+  host: [journal: {dockerd: ["OCI runtime create failed: join session keyring: create session key: disk quota exceeded: unknown"]}]
+
+- source: https://github.com/NVIDIA/nvidia-container-runtime/issues/16
+  cause: the runtime is added both by a flag and in daemon.json
+  says: (?i)both.*(flag|command line)|--add-runtime
+  host:
+    - write: {/etc/systemd/system/docker.service.d/override.conf: "[Service]\nExecStart=\nExecStart=/usr/sbin/dockerd --host=fd:// --add-runtime=nvidia=/usr/bin/nvidia-container-runtime\n"}
+    - failed: {docker.service: ["unable to configure the Docker daemon with file /etc/docker/daemon.json: the following directives are specified both as a flag and in the configuration file: runtimes"]}
+
+- source: https://github.com/docker/for-linux/issues/162
+  cause: the new kernel lacks the module of Docker's storage driver
+  says: storage driver
+  host: [failed: {docker.service: ["Error starting daemon: error initializing graphdriver: driver not supported"]}]
+
+- source: https://github.com/NVIDIA/nvidia-docker/issues/661
+  cause: dockerd was upgraded and not restarted
+  says: old one still runs
+  host: [journal: {dockerd: ['running prestart hook 0 caused "fork/exec /usr/bin/dockerd (deleted): no such file or directory"']}]
+
+- source: https://github.com/NVIDIA/nvidia-container-toolkit/issues/169
+  cause: the driver was replaced under a running dockerd
+  says: loaded again
+  host: [journal: {dockerd: ["nvidia-container-cli: mount error: mount operation failed: /var/lib/docker/overlay2/3070/merged/proc/driver/nvidia/params/version/registry: no such file or directory: unknown"]}]
+
+- source: https://github.com/theroyallab/tabbyAPI/issues/324
+  cause: the driver is older than the image requires
+  says: needs CUDA 13.2
+  host:
+    - write_now: {/var/lib/docker/containers/ab/config.v2.json: '{"Name": "/api", "State": {"Error": "nvidia-container-cli: requirement error: unsatisfied condition: cuda>=13.2"}}'}
+
+- source: https://github.com/cncf-tags/container-device-interface/issues/239
+  cause: toolkit 1.17.0 has a fault in its CDI hook
+  says: 1\.17\.0.*hook
+  host: [toolkit: 1.17.0, cdi_spec]
+
+- source: https://github.com/NVIDIA/nvidia-container-toolkit/issues/1099
+  cause: toolkit 1.17.7 cannot run ldconfig
+  says: 1\.17\.7.*ldconfig
+  host: [toolkit: 1.17.7]
+
+- source: https://github.com/NVIDIA/nvidia-container-toolkit/issues/106
+  cause: the hook of toolkit 1.14.0 ignores config.toml
+  says: 1\.14\.0.*ignores
+  host: [toolkit: 1.14.0]
+
+- source: https://github.com/ublue-os/aurora/issues/1338
+  cause: an update dropped the toolkit
+  says: (?i)toolkit is not installed|nvidia-container-runtime
+  host: [no_toolkit, journal: {dockerd: ['could not select device driver "" with capabilities: [[gpu]]']}]
+
+- source: https://github.com/NVIDIA/nvidia-container-toolkit/issues/885
+  cause: the CDI spec names a node that has gone
+  says: renderD129
+  host: [cdi_spec_with: {deviceNodes: [path: /dev/dri/renderD129]}]
+
+- source: https://github.com/jordanhubbard/mac/pull/279
+  cause: the CDI spec mounts the socket of a persistence daemon that has ended
+  says: nvidia-persistenced/socket
+  host:
+    - stopped: nvidia-persistenced.service
+    - write: {/run/nvidia-persistenced/socket: ""}
+    - cdi_spec_with: {mounts: [{hostPath: /run/nvidia-persistenced/socket, containerPath: /run/nvidia-persistenced/socket}]}
+    - journal: {dockerd: ['runc create failed: unable to start container process: error during container init: error mounting \"/run/nvidia-persistenced/socket\" to rootfs at \"/run/nvidia-persistenced/socket\": no such file or directory']}
+
+- source: https://github.com/NVIDIA/nvidia-container-toolkit/issues/1611
+  cause: nvidia-cdi-refresh ran before the driver was loaded
+  says: (?s)nvidia-cdi-refresh.*driver
+  host:
+    - failed: {nvidia-cdi-refresh.service: ['level=error msg="failed to generate CDI spec: failed to create device CDI specs: failed to initialize NVML: Driver Not Loaded"']}

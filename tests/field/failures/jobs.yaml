@@ -1,0 +1,145 @@
+# Failures of Slurm, enroot and Apptainer. See ../README.md.
+
+- source: https://github.com/NVIDIA/pyxis/issues/101
+  cause: enroot is installed without nvidia-container-cli
+  says: nvidia-container-cli
+  host: [no_engines, no_toolkit, enroot]
+
+- source: https://github.com/NVIDIA/enroot/issues/47
+  cause: nothing has made /dev/nvidia-modeset
+  says: nvidia-modeset
+  host: [enroot, journal: {slurmstepd: ["error: pyxis:     nvidia-container-cli: mount error: stat failed: /dev/nvidia-modeset: no such file or directory"]}]
+
+- source: https://github.com/apptainer/apptainer/issues/686
+  cause: Apptainer has neither setuid nor user namespaces
+  says: user namespace
+  host:
+    - programs: [/usr/bin/apptainer, /usr/libexec/apptainer/bin/starter]
+    - write: {/etc/apptainer/apptainer.conf: "allow setuid = no\n", /proc/sys/user/max_user_namespaces: "0\n"}
+
+- source: https://github.com/aws/aws-parallelcluster/issues/5295
+  cause: slurmd started before the GPUs' nodes were made
+  says: was not there when slurmd
+  host: [failed: {slurmd.service: ["slurmd: error: Waiting for gres.conf file /dev/nvidia0", "slurmd: fatal: can't stat gres.conf file /dev/nvidia0: No such file or directory"]}]
+
+- source: https://github.com/ArjunaCluster/ArjunaUsers/issues/46
+  cause: slurmd's spool folder in /tmp is gone
+  says: SlurmdSpoolDir
+  host: [journal: {slurmstepd: ["error: execve(): /tmp/slurmd/job00089/slurm_script: No such file or directory"]}]
+
+- source: https://github.com/NVIDIA/enroot/issues/201
+  cause: AppArmor denies enroot a user namespace
+  says: AppArmor denies enroot
+  host: [enroot, write: {/proc/sys/kernel/apparmor_restrict_unprivileged_userns: "1\n"}]
+
+- source: https://github.com/lyulyul/shine-cluster/issues/172
+  cause: slurmd does not start, since a GPU no longer answers on the bus
+  says: "$GPU1"
+  host:
+    - slurm
+    - second_gpu_not_taken
+    - failed: {slurmd.service: ["fatal: can't stat gres.conf file /dev/nvidia1: No such file or directory"]}
+
+- source: https://github.com/BiBiServ/bibigrid/issues/726
+  cause: the node has no gres.conf
+  says: gres\.conf
+  host: [slurm, remove: [/etc/slurm/gres.conf]]
+
+- source: https://github.com/NVIDIA/pyxis/issues/87
+  cause: enroot's folders are on NFS
+  says: NFS|nfs
+  host:
+    - enroot
+    - write: {/etc/enroot/enroot.conf: "ENROOT_TEMP_PATH /home/enroot\n", /proc/1/mounts: "cgroup2 /sys/fs/cgroup cgroup2 rw 0 0\nhead:/home /home nfs rw 0 0\n"}
+    - journal: {slurmstepd: ["error: pyxis:     enroot-aufs2ovlfs: failed to create opaque ovlfs whiteout: /home/enroot/1/a: Not supported"]}
+
+- source: https://github.com/NVIDIA/enroot/issues/140
+  cause: root is squashed on the NFS folder that a job mounts
+  says: failed to mount|squash
+  host: [enroot, journal: {slurmstepd: ["error: pyxis:     enroot-mount: failed to mount: /home/wjy/coco2017 at /tmp/enroot-data/user-0/pyxis_a/data: Permission denied"]}]
+
+- source: https://github.com/awslabs/awsome-distributed-ai/issues/141
+  cause: users may not create enroot's data folder
+  says: enroot's folders
+  host: [enroot, journal: {slurmd: ["spank-epilog: error: pyxis:     mkdir: cannot create directory '/opt/dlami/nvme/tmp/enroot/data': Permission denied"]}]
+
+- source: https://github.com/openhpc/ohpc/issues/1910
+  cause: gres.conf asks for NVML, and Slurm was built without it
+  says: gpu_nvml\.so
+  host:
+    - slurm
+    - write:
+        /etc/slurm/gres.conf: "AutoDetect=nvml\n"
+        $LIBRARIES/slurm-wlm/gpu_generic.so: ""
+        $LIBRARIES/slurm-wlm/gres_gpu.so: ""
+
+- source: https://github.com/apptainer/singularity/issues/1441
+  cause: nothing loads nvidia_uvm before a Singularity job
+  says: nvidia.uvm
+  host:
+    - no_engines
+    - no_toolkit
+    - slurmd
+    - programs: [/usr/bin/singularity, /usr/libexec/singularity/bin/starter-suid]
+    - write: {/proc/modules: "nvidia 14495744 1 - Live 0x0\n", /proc/sys/user/max_user_namespaces: "63000\n"}
+    - remove: [/dev/nvidia-uvm*, /etc/modules-load.d/nvidia.conf]
+
+- source: https://github.com/ComputeCanada/puppet-magic_castle/issues/361
+  cause: slurm.conf promises more MIG devices than the node has
+  says: (?s)(?=.*\b4\b)(?=.*\b3\b).*(slurm\.conf|Gres)
+  host:
+    - no_engines
+    - slurmd
+    - mig: [-i 0 -mig 1, -i 1 -mig 1, "mig -i 0 -cgi 3g.40gb,3g.40gb -C", mig -i 1 -cgi 3g.40gb -C]
+    - write:
+        /etc/slurm/gres.conf: "AutoDetect=nvml\n"
+        /etc/slurm/slurm.conf: "GresTypes=gpu\nTaskPlugin=task/cgroup\nNodeName=gpu01 CPUs=16 Gres=gpu:3g.40gb:4\n"
+
+- source: https://github.com/ComputeCanada/puppet-magic_castle/issues/27
+  cause: gres.conf has two records without files
+  says: (?i)duplicate
+  host:
+    - no_engines
+    - slurmd
+    - write: {/etc/slurm/gres.conf: "AutoDetect=nvml\nName=gpu\nName=gpu\n"}
+    - failed: {slurmd.service: ["fatal: gres.conf duplicate records for gpu"]}
+
+- source: https://github.com/SergioMEV/slurm-for-dummies/issues/12
+  cause: Slurm was built without its plug-in for cgroup v2
+  says: cgroup.v2
+  host:
+    - no_engines
+    - slurmd
+    - remove: [$LIBRARIES/slurm-wlm/cgroup_v2.so]
+    - failed: {slurmd.service: ["slurmd: error: Couldn't find the specified plugin name for cgroup/v2 looking at all files", "slurmd: error: cannot find cgroup plugin for cgroup/v2", "slurmd: error: slurmd initialization failed"]}
+
+- source: https://github.com/NVIDIA/pyxis/issues/138
+  cause: nothing makes the folders that enroot.conf names
+  says: /run/enroot|/raid
+  host:
+    - no_engines
+    - slurmd
+    - enroot
+    - write: {/etc/enroot/enroot.conf: "ENROOT_RUNTIME_PATH /run/enroot/user-$(id -u)\nENROOT_CACHE_PATH /raid/enroot-cache/group-$(id -g)\n"}
+    - slurmd_log: ["error: pyxis:     mkdir: cannot create directory '/raid': Permission denied", "error: pyxis:     mkdir: cannot create directory '/run/enroot': Permission denied"]
+
+- source: https://github.com/NVIDIA/pyxis/issues/62
+  cause: a job has no XDG_RUNTIME_DIR for enroot's default folder
+  says: ENROOT_RUNTIME_PATH|/run/user/1000
+  host:
+    - no_engines
+    - slurmd
+    - enroot
+    - slurmd_log: ["[3.0] error: pyxis:     mkdir: cannot create directory ‘/run/user/1000’: Permission denied"]
+
+- source: https://github.com/NVIDIA/enroot/issues/63
+  cause: enroot's data folder is on a disk that is mounted noexec
+  says: noexec
+  host:
+    - no_engines
+    - slurmd
+    - enroot
+    - write: {/etc/enroot/enroot.conf: "ENROOT_DATA_PATH /mnt/localdisk/enroot/user-$(id -u)\n"}
+    - folders: {/mnt/localdisk/enroot: "1777"}
+    - mounts: ["/dev/nvme0n1 /mnt/localdisk xfs rw,nosuid,nodev,noexec"]
+    - slurmd_log: ["[3.0] error: pyxis:     enroot-switchroot: failed to execute: /bin/sh: Permission denied"]

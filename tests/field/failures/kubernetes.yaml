@@ -1,0 +1,112 @@
+# Failures of Kubernetes nodes. See ../README.md.
+
+- source: https://github.com/NVIDIA/gpu-operator/issues/549
+  cause: containerd has no nvidia runtime
+  says: no nvidia handler|runtime nvidia
+  host:
+    - write: {/etc/containerd/config.toml: "version = 2\n"}
+    - journal: {containerd: ['RunPodSandbox failed, error" error="failed to get sandbox runtime: no runtime for \"nvidia\" is configured"']}
+
+- source: https://github.com/NVIDIA/k8s-device-plugin/issues/13
+  cause: the device plugin's pod is not run by the nvidia runtime
+  says: default runtime
+  host:
+    - write_now: {/var/log/pods/kube-system_nvidia-device-plugin-csjxw_1/plugin/12.log: "stderr F Failed to initialize NVML: could not load NVML library.\n"}
+
+- source: https://github.com/rancher/rke2/issues/973
+  cause: runc 1.0.0-rc93 hangs once a node has about a hundred pods
+  says: runc 1\.0\.0.*hang
+  host: [packages: {runc: 1.0.0~rc93-1}, commands: {runc-version: "runc version 1.0.0-rc93\n"}]
+
+- source: https://github.com/clastix/yaki/issues/12
+  cause: swap is back after a reboot
+  says: swap
+  host:
+    - write: {/proc/swaps: "Filename Type Size Used Priority\n/swap.img file 8388604 0 -2\n", /etc/fstab: "/swap.img none swap sw 0 0\n"}
+    - failed: {kubelet.service: ['"command failed" err="failed to run Kubelet: running with swap on is not supported"']}
+
+- source: https://github.com/NVIDIA/gpu-operator/issues/441
+  cause: root has used up its inotify instances
+  says: max_user_instances is 128
+  host: [write: {/proc/sys/fs/inotify/max_user_instances: "128\n"}, probes: {inotify-instances: 128}]
+
+- source: https://github.com/rancher/rke2/issues/822
+  cause: containerd's CRI plugin is disabled
+  says: disabled_plugins
+  host: [kubelet: "cgroupDriver: systemd\n", write: {/etc/containerd/config.toml: 'disabled_plugins = ["cri"]'}]
+
+- source: https://github.com/k3s-io/k3s/issues/8754
+  cause: k3s cannot render containerd's template once it finds the nvidia runtime
+  says: can't evaluate field SystemdCgroup
+  host:
+    - failed: {k3s.service: ['time="2023-11-01T10:03:02+01:00" level=fatal msg="template: compiled_template:119:21: executing compiled_template at <.SystemdCgroup>: can''t evaluate field SystemdCgroup in type templates.ContainerdRuntimeConfig"']}
+
+- source: https://github.com/cortexlabs/cortex/pull/1947
+  cause: the kubelet and the runtime use different cgroup drivers
+  says: agree with the kubelet
+  host: [kubelet: "cgroupDriver: cgroupfs\n"]
+
+- source: https://github.com/nebuly-ai/nos/issues/25
+  cause: a GPU is in MIG mode with no instance
+  says: mig_devices is empty
+  host:
+    - node: false
+    - mig: [-i 0 -mig 1, -i 1 -mig 1, mig -i 0 -cgi 7g.80gb -C]
+    - write_now: {/var/log/pods/kube-system_nvidia-device-plugin-x_1/plugin/3.log: "stderr F invalid MIG configuration: at least one device with migEnabled=true was not configured correctly: error visiting device: device 1 has an invalid MIG configuration\n"}
+
+- source: https://github.com/Azure/AgentBaker/pull/2508
+  cause: MIG mode waits for a reset that never came
+  says: (?i)MIG.*(pending|reset|reboot)
+  host: [node, report: {pending_mig: Enabled}]
+
+- source: https://github.com/NVIDIA/nvidia-container-toolkit/issues/154
+  cause: the GPU Operator's toolkit looks for a driver container, and the driver is on the host
+  says: /run/nvidia/driver
+  host:
+    - node: false
+    - operator_toolkit: /run/nvidia/driver
+    - folders: {/run/nvidia/driver: "755"}
+    - journal: {containerd: ["StartContainer failed: error running hook #0: stderr: nvidia-container-cli.real: initialization error: load library failed: libnvidia-ml.so.1: cannot open shared object file: no such file or directory: unknown"]}
+
+- source: https://github.com/Azure/AKS/issues/3601
+  cause: without links in /dev/char, a reload of systemd takes the GPUs from pods
+  says: /dev/char|daemon-reload
+  host: [node, pod_with_hook]
+
+- source: https://github.com/NVIDIA/gpu-operator/issues/455
+  cause: the memory manager's saved state no longer fits the machine
+  says: memory_manager_state|(?i:memory manager)
+  host:
+    - node: false
+    - append: {/var/lib/kubelet/config.yaml: "memoryManagerPolicy: Static\nreservedMemory: [{numaNode: 0, limits: {memory: 100Mi}}]\n"}
+    - write: {/var/lib/kubelet/memory_manager_state: '{"policyName":"Static"}'}
+    - failed:
+        kubelet.service:
+          - 'E1202 10:00:01.1 1 policy_static.go:547] "Memory states for the NUMA node and resource are different" node=0 resource="memory"'
+          - 'E1202 10:00:01.1 1 memory_manager.go:172] "Policy start error" err="[memorymanager] the expected machine state is different from the real one"'
+          - 'E1202 10:00:01.1 1 policy_static.go:89] "Invalid state, please drain node and remove policy state file" err="[memorymanager] the expected machine state is different from the real one"'
+          - 'E1202 10:00:01.1 1 kubelet.go:1397] "Failed to start ContainerManager" err="start memory manager error: [memorymanager] the expected machine state is different from the real one"'
+
+- source: https://github.com/NVIDIA/k8s-device-plugin/issues/26
+  cause: a joined node has no pod network
+  says: /etc/cni/net\.d|no (pod )?network
+  host:
+    - node: false
+    - remove: [/etc/cni/net.d/*]
+    - network_not_ready
+    - journal: {kubelet: ['"Container runtime network not ready" networkReady="NetworkReady=false reason:NetworkPluginNotReady message:Network plugin returns error: cni plugin not initialized"']}
+
+- source: https://github.com/NVIDIA/gpu-operator/issues/1577
+  cause: the toolkit's rewrite of containerd's settings lost the folder of the network's plugins
+  says: (?s)gke.*/opt/cni/bin|/opt/cni/bin.*gke
+  host:
+    - node: false
+    - network: gke
+    - remove: [/opt/cni/bin]
+    - programs: [/home/kubernetes/bin/gke, /home/kubernetes/bin/host-local, /home/kubernetes/bin/loopback]
+    - journal: {containerd: ['RunPodSandbox failed, error" error="failed to setup network for sandbox \"23e4\": plugin type=\"gke\" failed (add): failed to find plugin \"gke\" in path [/opt/cni/bin]"']}
+
+- source: https://github.com/NVIDIA/nvcf/pull/1354
+  cause: pods inherit a small limit on locked memory from containerd
+  says: LimitMEMLOCK
+  host: [node, infiniband: [ACTIVE]]
