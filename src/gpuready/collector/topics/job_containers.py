@@ -5,6 +5,7 @@ import functools
 import glob
 import os
 import re
+from typing import List
 
 from ..gatherer import Gatherer, lines_matching
 from .system import PROGRAM_FOLDERS
@@ -61,6 +62,11 @@ def setting_path(name: str) -> str:
     return "/proc/sys/" + name.replace(".", "/")
 
 
+def with_parents(folder: str) -> List[str]:
+    """From the folder itself up to the root."""
+    return [folder[: end.start()] or "/" for end in re.finditer("/|$", folder)][::-1]
+
+
 def inotify_instances(proc: str, uid: int) -> int:
     if os.geteuid() not in (0, uid):
         raise PermissionError
@@ -76,7 +82,7 @@ def inotify_instances(proc: str, uid: int) -> int:
 def _read_enroot_folders(gatherer: Gatherer, config: str) -> None:
     for path in gatherer.read(config, config + ".d/*.conf", keep=_enroot_folders):
         for folder in gatherer.text(path).split()[1::2]:
-            gatherer.stat(*(folder[: end.start()] or "/" for end in re.finditer("/|$", folder)))
+            gatherer.stat(*with_parents(folder))
 
 
 def _enroot_folders(config: str) -> str:

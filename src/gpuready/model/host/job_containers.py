@@ -1,9 +1,8 @@
 """The runtimes that start a job's container as its user, with no engine."""
 
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
-from gpuready.collector.topics.job_containers import MOUNTS, SINGULARITIES
+from gpuready.collector.topics.job_containers import MOUNTS, SINGULARITIES, with_parents
 from gpuready.collector.topics.system import PROGRAM_FOLDERS
 from gpuready.evidence.snapshot import Snapshot
 
@@ -53,13 +52,12 @@ def enroot_settings(program: str) -> str:
 
 def nearest_existing(host: Snapshot, path: str) -> str:
     """The folder itself, or else the one in which `mkdir -p` would begin."""
-    folder = PurePosixPath(path)
-    return next((each for each in map(str, (folder, *folder.parents)) if host.exists(each)), "/")
+    return next(filter(host.exists, with_parents(path)), "/")
 
 
 def mount_of(host: Snapshot, path: str) -> Mount | None:
     nearest = nearest_existing(host, path)
-    real = PurePosixPath(path.replace(nearest, host.files[nearest].real or nearest, 1))
+    real = path.replace(nearest, host.files[nearest].real or nearest, 1)
     rows = map(str.split, (host.kernel_text(MOUNTS) or "").splitlines())
     mounts = {point: Mount(point, kind, option == "noexec") for point, kind, option in rows}
-    return next((mounts[each] for each in map(str, (real, *real.parents)) if each in mounts), None)
+    return next((mounts[each] for each in with_parents(real) if each in mounts), None)
