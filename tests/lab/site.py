@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
@@ -49,9 +51,9 @@ class Site:
         self.policy = full_policy(repository)
         self.verifies = False
         """Whether the gate and preflight verify, which takes an emulated guest minutes."""
-        self._policy_file = folder / "policy.yaml"
+        self.policy_file = folder / "policy.yaml"
         self.inventory = guest.write_inventory(
-            folder / "inventory.py", gpuready_policy=str(self._policy_file)
+            folder / "inventory.py", gpuready_policy=str(self.policy_file)
         )
 
     def gpuready(self, command: str, *arguments: str, check: bool = True) -> shell.Result:
@@ -94,11 +96,22 @@ class Site:
         return log
 
     def write_policy(self) -> None:
-        self._policy_file.write_text(yaml.safe_dump(self.policy))
+        self.policy_file.write_text(yaml.safe_dump(self.policy))
 
     def _run(self, argv: list, check: bool) -> shell.Result:
         self.write_policy()
         return shell.run(argv, check=check, timeout=1800, cwd=CHECKOUT)
+
+
+@contextmanager
+def two_hosts(folder: Path, base: Image, repository: Repository) -> Iterator[tuple[Site, Guest]]:
+    """A site whose own guest is the canary, and the other guest of its inventory."""
+    with Guest.start(folder, base) as canary, Guest.start(folder, base, name="gpu02") as other:
+        site = Site(folder, canary, repository)
+        data = {"_sudo": True, "gpuready_policy": str(site.policy_file)}
+        hosts = [(guest.name, guest.ssh_data | data) for guest in (canary, other)]
+        site.inventory.write_text(f"gpu_hosts = {hosts!r}\n")
+        yield site, other
 
 
 def provisioned(bare: Image, repository: Repository, folder: Path) -> Image:

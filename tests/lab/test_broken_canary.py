@@ -1,26 +1,17 @@
 """A change that stops every container from starting reaches one host only."""
 
 import json
-from contextlib import ExitStack
 
 import pytest
 
-from .guest import Guest
-from .site import Site
+from .site import two_hosts
 
-pytestmark = pytest.mark.extended
+pytestmark = [pytest.mark.extended, pytest.mark.two_guests]
 
 
 def test_a_path_without_runc_stops_at_the_canary(provisioned_image, repository, tmp_path):
-    with ExitStack() as stack:
-        canary, other = guests = [
-            stack.enter_context(Guest.start(tmp_path, provisioned_image, name=name))
-            for name in ("gpu01", "gpu02")
-        ]
-        site = Site(tmp_path, canary, repository)
+    with two_hosts(tmp_path, provisioned_image, repository) as (site, other):
         site.verifies = True
-        data = {"_sudo": True, "gpuready_policy": str(tmp_path / "policy.yaml")}
-        site.inventory.write_text(f"gpu_hosts = {[(g.name, g.ssh_data | data) for g in guests]!r}")
         drop_in = {"Service": {"Environment": "PATH=/opt/site/bin"}}
         site.policy["systemd"]["drop_ins"]["containerd.service"] = drop_in
         scheduler = site.drain_by_commands()

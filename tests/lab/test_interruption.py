@@ -16,7 +16,7 @@ from . import shell
 from .guest import Guest
 from .site import TIME_LIMIT, Site
 
-pytestmark = pytest.mark.extended
+pytestmark = [pytest.mark.extended, pytest.mark.two_guests]
 
 FILES = (
     "/etc/docker/daemon.json",

@@ -86,7 +86,6 @@ def joined(guest, cluster):
     guest.wait_until(lambda: cluster.is_ready(guest.name), timeout=300, pause=2)
 
 
-@pytest.mark.extended
 def test_a_bare_host_joins_and_its_pod_opens_one_gpu(ready, cluster):
     guest = ready.guest
     # The guest has booted since these were set.

@@ -69,7 +69,7 @@ STAGES = (
             " && echo /usr/local/cuda/lib64/stubs >/etc/ld.so.conf.d/00-cuda.conf && ldconfig",
         ),
         ("nodes.present", "rm /dev/nvidia-uvm"),
-        ("driver.persistence", "systemctl disable nvidia-persistenced.service"),
+        ("driver.persistence", "systemctl stop nvidia-persistenced.service"),
         ("toolkit.ldconfig", sed(r's|^ldconfig.*|ldconfig = "@/sbin/ldconfig.gone"|', TOOLKIT)),
         ("containerd.nvidia-runtime", sed(r"s/runtimes\.\"?nvidia\"?/runtimes.old/", CONTAINERD)),
         (
@@ -149,7 +149,7 @@ def test_the_printed_fixes_mend_the_host(site):
         reported, left = mend(site, known)
         faults += [f"{id} reported nothing" for id, _ in stage if id not in reported]
         faults += [f"{id} is not cured: {each['message']}" for id, each in left.items()]
-    assert faults == []
+    assert not faults, "\n".join(faults)
     site.guest.run(CONTAINER)
 
 

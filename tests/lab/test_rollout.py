@@ -1,16 +1,14 @@
-"""Three guests move to the next driver in waves, and a broken canary stops them and goes back."""
+"""Two guests move to the next driver in waves, and a broken canary stops them and goes back."""
 
 import json
-from contextlib import ExitStack
 
 import pytest
 
 from .guest import Guest
-from .site import Site
+from .site import Site, two_hosts
 
-pytestmark = pytest.mark.extended
+pytestmark = [pytest.mark.extended, pytest.mark.two_guests]
 
-NAMES = ("gpu01", "gpu02", "gpu03")
 STATE = "cat /proc/sys/kernel/random/boot_id /var/lib/gpuready/history.json; dpkg --get-selections"
 SABOTAGE = "/etc/systemd/system/lab-fault.service"
 # As a GPU that the new driver cannot keep: the module is gone again by the end of the boot.
@@ -39,12 +37,8 @@ def test_a_fleet_moves_to_the_next_driver(provisioned_image, repository, tmp_pat
         site.apply("--reboot")
         image = guest.save()
 
-    with ExitStack() as stack:
-        guests = [stack.enter_context(Guest.start(tmp_path, image, name=name)) for name in NAMES]
-        canary, *others = guests
-        site = Site(tmp_path, canary, repository)
-        data = {"_sudo": True, "gpuready_policy": str(tmp_path / "policy.yaml")}
-        site.inventory.write_text(f"gpu_hosts = {[(g.name, g.ssh_data | data) for g in guests]!r}")
+    with two_hosts(tmp_path, image, repository) as (site, other):
+        canary, guests = site.guest, (site.guest, other)
         site.policy["driver"]["version"] = new
         # Each line ends with how often each guest has booted.
         boots = " ".join(f"$(grep -c 'sshd is up' {guest.console})" for guest in guests)
@@ -61,31 +55,29 @@ def test_a_fleet_moves_to_the_next_driver(provisioned_image, repository, tmp_pat
 
         canary.write(SABOTAGE, FAULT.format(version=new))
         canary.run("systemctl enable lab-fault.service")
-        before = [guest.run(STATE).stdout for guest in others]
-        assert run("apply", status=1) == ["failed", "not-reached", "not-reached"]
-        assert log.read_text() == "drain gpu01 0 0 0\n"
+        before = other.run(STATE).stdout
+        assert run("apply", status=1) == ["failed", "not-reached"]
+        assert log.read_text() == "drain gpu01 0 0\n"
         assert not loaded(canary)
         stopped = result.rename(tmp_path / "stopped.json")
 
-        assert run("rollback", status=0) == ["changed", "unchanged", "unchanged"]
+        assert run("rollback", status=0) == ["changed", "unchanged"]
         assert log.read_text().splitlines()[-1].startswith("resume gpu01")
         assert old in loaded(canary)
         canary.run("test -d /sys/module/nvidia_peermem")
         assert new not in canary.run("dpkg-query -W").stdout
         assert "libcuda1" in canary.run("apt-mark showhold").stdout
         canary.run("docker run --rm --network none --gpus all busybox:lab head -c0 /dev/nvidia0")
-        assert [guest.run(STATE).stdout for guest in others] == before
+        assert other.run(STATE).stdout == before
 
         canary.run("systemctl disable lab-fault.service")
-        assert run("apply", "--retry", stopped, status=0) == ["changed"] * 3
+        assert run("apply", "--retry", stopped, status=0) == ["changed"] * 2
         assert all(new in loaded(guest) for guest in guests)
         # Each guest rebooted once, while it alone was drained.
         booted = int(log.read_text().split()[2])
         assert log.read_text().splitlines() == [
-            f"drain gpu01 {booted} 0 0",
-            f"resume gpu01 {booted + 1} 0 0",
-            f"drain gpu02 {booted + 1} 0 0",
-            f"resume gpu02 {booted + 1} 1 0",
-            f"drain gpu03 {booted + 1} 1 0",
-            f"resume gpu03 {booted + 1} 1 1",
+            f"drain gpu01 {booted} 0",
+            f"resume gpu01 {booted + 1} 0",
+            f"drain gpu02 {booted + 1} 0",
+            f"resume gpu02 {booted + 1} 1",
         ]

@@ -1,14 +1,12 @@
 """A site's own deploy and checks, in a rollout and under stock pyinfra, and the way back."""
 
 import json
-from contextlib import ExitStack
 
 import pytest
 
 from . import shell
-from .guest import Guest
 from .installed import install, wheel
-from .site import CHECKOUT, TIME_LIMIT, Site
+from .site import CHECKOUT, TIME_LIMIT, two_hosts
 
 DEPLOY = CHECKOUT / "examples/site_deploy.py"
 DAEMON_JSON = "/etc/docker/daemon.json"
@@ -32,17 +30,11 @@ def history(site):
     return json.loads(site.gpuready("history", "--format=json").stdout)["hosts"][0]["changes"]
 
 
+@pytest.mark.two_guests
 def test_an_installed_wheel_rolls_two_hosts_out_and_back(provisioned_image, repository, tmp_path):
     programs = install(wheel(tmp_path), tmp_path)
-    with ExitStack() as stack:
-        names = ("gpu01", "gpu02")
-        guests = [
-            stack.enter_context(Guest.start(tmp_path, provisioned_image, name=n)) for n in names
-        ]
-        canary, other = guests
-        site = Site(tmp_path, canary, repository)
-        data = {"_sudo": True, "gpuready_policy": str(tmp_path / "policy.yaml")}
-        site.inventory.write_text(f"gpu_hosts = {[(g.name, g.ssh_data | data) for g in guests]!r}")
+    with two_hosts(tmp_path, provisioned_image, repository) as (site, other):
+        canary, guests = site.guest, (site.guest, other)
         site.policy["engines"]["docker"]["settings"]["insecure-registries"] = [REGISTRY]
         site.write_policy()
         (tmp_path / "checks.py").write_text(CHECKS)
