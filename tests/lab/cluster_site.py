@@ -1,7 +1,5 @@
 """A site that starts from `gpuready init`, and adds only the lab's mirrors and time source."""
 
-import os
-import tempfile
 from pathlib import Path
 
 import yaml
@@ -10,6 +8,7 @@ from . import extra_packages, kubernetes_node, shell
 from .control_plane import VERSION
 from .guest import Guest, Image
 from .image import Repository
+from .prepared import prepared
 from .site import PROGRAMS, Site, full_policy
 
 SITES_INSTANCES = 20000
@@ -55,12 +54,10 @@ def await_the_clock(guest: Guest) -> None:
 
 def ready_to_join(bare: Image, repository: Repository, folder: Path) -> Image:
     """A bare guest after `init --kubernetes` and `apply --reboot`, and then given a kubelet."""
-    if kept := os.environ.get("GPUREADY_LAB_KEEP"):
-        folder = Path(kept, f"{bare.folder.name}-ready-to-join")
-    if saved := next(folder.glob("*/saved.qcow2"), None):
-        return Image(saved, bare.folder)
-    with Guest.start(folder, bare) as guest, tempfile.TemporaryDirectory() as files:
+
+    def prepare(guest: Guest, files: Path) -> None:
         furnish(guest)
-        print(kubernetes_site(Path(files), guest, repository).apply("--reboot").stderr)
+        print(kubernetes_site(files, guest, repository).apply("--reboot").stderr)
         kubernetes_node.install_kubelet(guest)
-        return guest.save()
+
+    return prepared("ready-to-join", bare, folder, prepare)

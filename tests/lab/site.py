@@ -1,7 +1,6 @@
 """An operator's folder for one lab guest, and the commands that they would run in it."""
 
 import json
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ import yaml
 from . import shell
 from .guest import Guest, Image
 from .image import Repository
+from .prepared import prepared
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(sys.executable).parent
@@ -115,16 +115,11 @@ def two_hosts(folder: Path, base: Image, repository: Repository) -> Iterator[tup
 
 
 def provisioned(bare: Image, repository: Repository, folder: Path) -> Image:
-    """A bare guest after `gpuready apply --reboot` with `full_policy`, which exited 0.
+    """A bare guest after `gpuready apply --reboot` with `full_policy`, which exited 0."""
 
-    While writing scenarios, set GPUREADY_LAB_KEEP to a folder to make it only once.
-    """
-    if kept := os.environ.get("GPUREADY_LAB_KEEP"):
-        folder = Path(kept, bare.folder.name)
-    if saved := next(folder.glob("*/saved.qcow2"), None):
-        return Image(saved, bare.folder)
-    with Guest.start(folder, bare) as guest:
-        site = Site(folder, guest, repository)
+    def provision(guest: Guest, files: Path) -> None:
+        site = Site(files, guest, repository)
         site.verifies = True
         site.apply("--reboot")
-        return guest.save()
+
+    return prepared("provisioned", bare, folder, provision)
