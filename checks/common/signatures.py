@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuready.checks.common.causes import fault, first_failing_id
 from gpuready.collector.topics.logs import JOB_STARTERS
@@ -18,6 +18,7 @@ from gpuready.policy.host import HostPolicy
 from gpuready.policy.logs import ShippedSignature, Signature
 
 SERVICES = "logs.services"
+_QUOTED_ERRORS = 3
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ class Cause:
     @property
     def is_general(self) -> bool:
         return isinstance(self.signature, ShippedSignature) and self.signature.general
+
+    @property
+    def repeats(self) -> bool:
+        return isinstance(self.signature, ShippedSignature) and self.signature.repeats
 
     @property
     def checks(self) -> tuple[str, ...]:
@@ -47,8 +52,16 @@ def causes(policy: HostPolicy, matches: Iterable[logs.Match]) -> list[Cause]:
 
 def first_cause(policy: HostPolicy, matches: Iterable[logs.Match]) -> Cause | None:
     """None also where the log shows a harmless reason."""
-    cause = next(iter(causes(policy, matches)), None)
-    return None if cause is None or cause.signature.outcome == "ignore" else cause
+    found = causes(policy, matches)
+    if not found or found[0].signature.outcome == "ignore":
+        return None
+    first = found[0]
+    if not first.is_general:
+        return first
+    # A program's last error is often only that it gives up.
+    said = [each.match.text for each in found if each.signature is first.signature]
+    text = " | ".join(reversed(said[:_QUOTED_ERRORS]))
+    return Cause(first.signature, replace(first.match, text=text))
 
 
 def explained(

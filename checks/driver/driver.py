@@ -65,6 +65,8 @@ def installed(host: Snapshot, policy: HostPolicy) -> Verdict:
     cards = gpus.pci_gpus(host) if host.live else []
     if cards and all(gpu.is_passed_through for gpu in cards) and not policy.driver:
         return caused_by("gpus.present", "every GPU is set aside for virtual machines")
+    if cause := first_failing(host, policy, driver_logs.driver_container):
+        return caused_by(cause, "no NVIDIA driver is installed")
     note = "; Secure Boot is on, so it will need a signed module" * driver.enforces_signatures(host)
     return failed(f"no NVIDIA driver is installed{note}", if_left_to_the_site(policy))
 
@@ -93,6 +95,7 @@ def loaded(host: Snapshot, policy: HostPolicy) -> Verdict:
         driver_needs.free_for_driver,
         driver_needs.address_space,
         driver_logs.kernel_log,
+        driver_logs.driver_container,
     )
     if cause := first_failing(host, policy, *causes):
         return caused_by(cause, "the module is not loaded")

@@ -1,8 +1,10 @@
 """The reasons that a build and the kernel gave for a driver that does not work."""
 
 import re
+import shlex
 from collections.abc import Iterator
 
+from gpuready.checks.common.container_errors import container_causes, explained_for_container
 from gpuready.checks.common.signatures import Cause, causes, explained, first_cause, unsearched
 from gpuready.checks.driver.driver_module import NOT_OURS, kernel_in_play
 from gpuready.checks.driver.started import driver_fails
@@ -17,6 +19,7 @@ from gpuready.parsers.modprobe import module_name
 from gpuready.policy.host import HostPolicy
 
 _BUS_ID = re.compile(r"\b[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d")
+_DRIVER_POD = "nvidia-driver"
 _IN_THE_LAST_BOOT = "in the last boot"
 _MODULES_FOR_COMPUTE = ("nvidia", "nvidia_uvm")
 
@@ -49,12 +52,29 @@ def module_build(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
                 cause,
                 f"the module was not built for {kernel}, says {build.where}",
                 stops_work=unfinished or is_stopped or policy.managed_driver,
-                then="dpkg --configure -a" if unfinished else "",
+                then=_build_again(build, kernel) + ("\ndpkg --configure -a" if unfinished else ""),
                 kernel=kernel,
                 compiler=build.compiler,
             )
     if "build-logs" in host.probes:
         yield passed("no failed build stands in the way")
+
+
+@check(
+    id="driver.container",
+    severity="critical",
+    why="Where the GPU Operator brings the driver, only its pod's log says why there is none.",
+    fix="kubectl logs -n gpu-operator -l app.kubernetes.io/component=nvidia-driver --tail 50",
+)
+def driver_container(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
+    """No driver container has failed and left the node without the nvidia module."""
+    if host.exists(driver.LOADED_VERSION):
+        yield passed("the module is loaded")
+        return
+    for cause, errors in container_causes(host, policy):
+        if cause.signature.symptom or any(_DRIVER_POD in each.where for each in errors):
+            subject = f"the driver container did not load the module ({errors[0].where})"
+            yield explained_for_container(host, policy, cause, errors[0], subject, stops_work=True)
 
 
 @check(
@@ -86,6 +106,14 @@ def kernel_log(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     yield (
         passed("it names no fault that still stands") if host.live else skipped("needs a live host")
     )
+
+
+def _build_again(build: logs.Excerpt, kernel: str) -> str:
+    if "installer" in build.where:
+        return "# Then run the installer again."
+    if "akmods" in build.where:
+        return f"akmods --force --kernels {shlex.quote(kernel)}"
+    return f"dkms autoinstall -k {shlex.quote(kernel)}"
 
 
 def _standing_symptom(host: Snapshot, cause: Cause, module: str) -> str | None:

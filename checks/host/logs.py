@@ -3,6 +3,8 @@
 import shlex
 from collections.abc import Iterator
 
+from gpuready.checks.common.causes import first_failing_id
+from gpuready.checks.common.container_errors import container_causes, explained_for_container
 from gpuready.checks.common.signatures import (
     SERVICES,
     Cause,
@@ -11,24 +13,28 @@ from gpuready.checks.common.signatures import (
     is_needed,
     unsearched,
 )
+from gpuready.collector.topics.logs import JOB_STARTERS
 from gpuready.evidence.snapshot import Snapshot
-from gpuready.judging.check import Verdict, check, passed, skipped
-from gpuready.model.host import boot, logs
+from gpuready.judging.check import Verdict, caused_by, check, passed, skipped
+from gpuready.model.host import logs
 from gpuready.policy.host import HostPolicy
 from gpuready.text.escaping import some
 
-_SECONDS_OF_INTEREST = 24 * 3600
-# A change to any of these may be the cure of an error that came before it.
-_CURES = (
-    "/etc/ld.so.cache",
-    "/etc/nvidia-container-runtime/config.toml",
-    "/etc/cdi/*",
-    "/run/cdi/*",
-    "/var/run/cdi/*",
-    "/dev/nvidia*",
-    "/etc/sysctl.d/*",
-    "/var/lib/dpkg/status",
+# Many of NVIDIA's other services fail, to no harm, on a host that has no use for them.
+_QUOTED_HELPERS = (
+    "nvidia-persistenced.service",
+    "munge.service",
+    "nvidia-cdi-refresh.service",
+    "nvidia-mig-manager.service",
 )
+# These find in a service's files why it does not start, and say more than its last words do.
+_REFUSALS = {
+    "docker.service": ("docker.config-parses", "docker.config-valid"),
+    "containerd.service": ("containerd.config-parses",),
+    "crio.service": ("crio.config-parses", "crio.handlers-work"),
+    "kubelet.service": ("kubernetes.kubelet-config", "kubernetes.cgroup-version"),
+    "slurmd.service": ("slurm.config-parses",),
+}
 
 
 @check(
@@ -42,16 +48,18 @@ def services(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     host.require_live("the journal")
     yield from unsearched(host, policy, "service")
     for journal in logs.failed_services(host):
-        if cause := first_cause(policy, journal.matches):
-            unit = journal.where
-            yield explained(
-                host,
-                policy,
-                cause,
-                f"{unit} has failed",
-                stops_work=is_needed(host, unit),
-                then=_start_again(unit, cause),
-            )
+        unit, cause = journal.where, first_cause(policy, journal.matches)
+        if cause is None:
+            continue
+        subject, stops_work = f"{unit} has failed", is_needed(host, unit)
+        if cause.is_general:
+            if not (stops_work or unit in JOB_STARTERS or unit in _QUOTED_HELPERS):
+                continue
+            if refusal := first_failing_id(host, policy, *_REFUSALS.get(unit, ())):
+                yield caused_by(refusal, subject)
+                continue
+        then = _start_again(unit, cause)
+        yield explained(host, policy, cause, subject, stops_work=stops_work, then=then)
     is_read = "failed-services" in host.probes
     yield passed("no failed service gives a known reason") if is_read else skipped("no journal")
 
@@ -66,15 +74,10 @@ def services(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
 def containers(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """No container, pod or job has lately been stopped by a known fault of the host."""
     yield from unsearched(host, policy, "container")
-    found: dict[str, tuple[Cause, list[str]]] = {}
-    for error in sorted(logs.container_errors(host), key=lambda each: -each.time):
-        cause = first_cause(policy, error.matches)
-        if cause and error.time >= _last_possible_cure(host, error):
-            found.setdefault(cause.signature.id, (cause, []))[1].append(error.where)
-    specific = [each for each in found.values() if not each[0].is_general]
-    for cause, places in specific or found.values():
-        subject = f"a start failed ({some(list(dict.fromkeys(places)))})"
-        yield explained(host, policy, cause, subject, stops_work=False)
+    found = container_causes(host, policy)
+    for cause, errors in [each for each in found if not each[0].is_general] or found:
+        subject = f"a start failed ({some(list(dict.fromkeys(each.where for each in errors)))})"
+        yield explained_for_container(host, policy, cause, errors[0], subject, stops_work=False)
     if "container-errors" in host.probes:
         yield passed("no container has logged a known fault")
 
@@ -82,14 +85,3 @@ def containers(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
 def _start_again(unit: str, cause: Cause) -> str:
     start = f"systemctl reset-failed {shlex.quote(unit)} && systemctl restart {shlex.quote(unit)}"
     return start if cause.signature.fix else f"# Correct that, then:\n{start}"
-
-
-def _last_possible_cure(host: Snapshot, error: logs.Excerpt) -> float:
-    """A copied tree has lost its times."""
-    if not host.live:
-        return 0
-    changed = [host.files[path].ctime for pattern in _CURES for path in host.seen(pattern)]
-    running = host.probes["processes"].data if "processes" in host.probes else None
-    restarted = [each["started"] for each in running or () if error.where.endswith(each["name"])]
-    earliest = max(host.taken_at - _SECONDS_OF_INTEREST, boot.booted_at(host) or 0)
-    return float(max([earliest, *changed, *restarted]))

@@ -21,7 +21,7 @@ def _regular_expression(pattern: str) -> str:
     return pattern
 
 
-Log = Annotated[Literal["kernel", "build", "service", "container"], LowerCase]
+Log = Annotated[Literal["kernel", "build", "service", "container", "pod"], LowerCase]
 XidAction = Annotated[Literal["none", "watch", "reset", "nvlink", "power", "reboot"], LowerCase]
 
 
@@ -58,6 +58,8 @@ class ShippedSignature(Signature):
     """Those that find the same cause in the host's state, and then speak for it."""
     general: bool = False
     """It quotes a program's own reason, so any other match says more."""
+    repeats: bool = False
+    """The program logs it every few seconds for as long as the fault stands."""
 
 
 class LogsPolicy(Section):

@@ -10,7 +10,7 @@ from gpuready.collector.gatherer import Gatherer
 from gpuready.collector.topics import logs as topic
 from gpuready.collector.tree import Tree
 from gpuready.evidence.request import with_signatures
-from tests.support import logs
+from tests.support import driver_states, logs
 from tests.support.healthy_driver import BUS_IDS, DRIVER, KERNEL, MODULE, smi_xml
 from tests.support.host import BOOTED_AT, NOW
 
@@ -156,7 +156,7 @@ def test_only_the_journals_of_services_that_gpu_work_needs_are_read(tmp_path, mo
     gatherer.finish_phase()
     failed = gatherer.probes["failed-services"]["data"]
     assert {unit: [each["text"] for each in found] for unit, found in failed.items()} == {
-        "slurmd.service": ["fatal: no luck"]
+        "slurmd.service": ["fatal: no luck", "other words"]
     }
 
 
@@ -183,3 +183,73 @@ def test_a_tree_cannot_show_that_a_logged_fault_is_cured_unless_its_files_do(hos
     missing = f"Direct firmware load for nvidia/{DRIVER}/gsp_ga10x.bin failed with error -2"
     host.write("/var/log/kern.log", f"Dec  1 gpu01 kernel: {missing}\n")
     assert host.problems(live=False) == {}
+
+
+def test_a_failed_service_is_quoted_whatever_it_said(host):
+    ending = ("kubelet.service: Failed with result 'exit-code'.", "Failed to start Slurm.")
+    errors = ("error: Parsing error at unrecognized key: Gress", "fatal: Unable to process it")
+    logs.failed_service(host, "slurmd.service", "Starting Slurm", *errors, *ending)
+    assert f"({' | '.join(errors)})" in host.audit()["logs.services"].message
+    logs.failed_service(host, "slurmd.service", "Starting Slurm", "one", "giving up", *ending)
+    assert host.audit()["logs.services"].message.endswith("(giving up)")
+
+
+@pytest.mark.parametrize("unit", ["nvidia-powerd.service", "systemd-modules-load.service"])
+def test_a_service_that_gpu_work_does_without_may_fail_quietly(host, unit):
+    logs.failed_service(host, unit, "ERROR! Failed to find a matching device")
+    assert host.problems() == {}
+
+
+def test_a_file_that_a_service_refuses_is_the_one_failure(host):
+    host.write("/etc/docker/daemon.json", "{")
+    logs.failed_service(host, "docker.service", "unable to configure the Docker daemon: EOF")
+    assert host.audit()["logs.services"].caused_by == "docker.config-parses"
+
+
+def test_slurmds_last_start_is_read_from_its_own_log(host, monkeypatch):
+    def line(age, text):
+        return time.strftime(f"[%Y-%m-%dT%H:%M:%S.1] error: {text}\n", time.localtime(NOW - age))
+
+    host.write("/var/log/slurmd.log", line(90, "old") + line(30, "Unable to chdir to /srv"))
+    journal = f"{NOW - 31} gpu01 systemd[1]: Starting Slurm\n"
+    monkeypatch.setattr(topic, "_output", lambda *_: journal)
+    gatherer = Gatherer(Tree(str(host.root)), True, with_signatures({}))
+    found = topic.last_attempt(topic._service_log(gatherer, "slurmd.service"), gatherer.request)
+    assert {each["text"] for each in found} == {"error: Unable to chdir to /srv"}
+
+
+def test_a_runtimes_error_is_quoted_until_a_container_starts(host):
+    failure = r'error="OCI runtime create failed: open \"/sys/a\": bad address" container=x'
+    success = r'msg="StartContainer for \"2f\" returns successfully"'
+    logs.journal(host, "containerd", success, failure)
+    assert 'open "/sys/a": bad address")' in host.only("logs.containers", "warn").message
+    logs.journal(host, "containerd", failure, success)
+    assert host.problems() == {}
+
+
+@pytest.mark.parametrize(("age", "outcome"), [(20, "warn"), (600, "pass")])
+def test_a_complaint_that_is_no_longer_repeated_has_passed(host, age, outcome):
+    line = '"Unable to register node with API server" err="dial tcp: no route to host"'
+    logs.journal(host, "kubelet", line, time=NOW - age)
+    assert host.audit()["logs.containers"].outcome == outcome
+
+
+def test_the_last_words_of_nvidias_pod_count_only_if_it_has_exited(host):
+    said = "2026-12-31T06:00:00Z stderr F Error: no profile fits\n"
+    host.write("/var/log/pods/nvidia_train_1/main/3.log", said, mtime=NOW)
+    assert host.problems() == {}
+    host.write("/var/log/pods/gpu_nvidia-mig-manager-x_1/main/3.log", said, mtime=NOW)
+    assert "(Error: no profile fits)" in host.only("logs.containers", "warn").message
+    host.write("/var/log/containers/nvidia-mig-manager-x_gpu_main-ab12.log")
+    host.mkdir("/sys/fs/cgroup/kubepods.slice/pod1.slice/cri-containerd-ab12.scope")
+    assert host.problems() == {}
+
+
+def test_a_driver_container_says_why_there_is_no_module(host):
+    log = "/var/log/pods/gpu-operator_nvidia-driver-daemonset-x_1/nvidia-driver-ctr/0.log"
+    host.write(log, "cc: error: unrecognized command-line option '-fnew'\n", mtime=NOW)
+    assert host.audit()["driver.container"].outcome == "pass"
+    driver_states.unload(host)
+    finding = host.only("driver.container")
+    assert "compiler is older" in finding.message
+    assert "driver image" in finding.fix

@@ -4,7 +4,9 @@ import pytest
 
 from gpuready.checks import builtin_checks
 from gpuready.checks.common.signatures import causes
+from gpuready.collector import log_matching
 from gpuready.collector.log_matching import MAX_MATCHES_OF_A_SIGNATURE, matches, signatures_for
+from gpuready.collector.reduction.log_text import log_text
 from gpuready.errors import InputError
 from gpuready.evidence.request import with_signatures
 from gpuready.model.host.logs import Match
@@ -12,6 +14,7 @@ from gpuready.policy.host import BASELINE
 from gpuready.policy.logs import shipped
 from tests.support import logs
 from tests.support.healthy_health import log, xid_line
+from tests.support.planted import Planter
 
 LUSTRE = """
     logs:
@@ -56,13 +59,75 @@ def test_no_id_is_used_twice():
     assert len(BASELINE.logs.ranked) == len(shipped())
 
 
-@pytest.mark.parametrize("log_name", ["kernel", "build", "service", "container"])
+@pytest.mark.parametrize("log_name", ["kernel", "build", "container"])
 def test_everyday_lines_match_nothing(log_name):
     assert matched(CHATTER, log_name) == []
 
 
+def test_everyday_lines_are_only_quoted_for_a_service_that_has_failed():
+    assert set(matched(CHATTER, "service")) == {"last-error", "last-line"}
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        'exec: "train.sh": permission denied',
+        'error mounting "/srv/a.conf" to rootfs at "/etc/a.conf": not a directory',
+        "failed to fulfil mount request: open /srv/data: no such file or directory",
+        'chdir to cwd ("/app") set in config.json failed: no such file or directory',
+        "unable to setup user: cannot setuid to unmapped uid 70000 in user namespace",
+        "container init was OOM-killed (memory limit too low?)",
+        'sysctl "vm.swappiness" is not in a separate kernel namespace',
+        'failed to write "100": write /sys/fs/cgroup/a/cpu.max: invalid argument',
+        "context canceled",
+    ],
+)
+def test_a_containers_own_mistake_is_no_fault_of_the_host(error):
+    assert matched(f"OCI runtime create failed: runc create failed: {error}", "container") == []
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_quoted_error_gives_no_secret_away(seed):
+    planter = Planter(seed)
+    places = (
+        *("§", '"§"', "'a §'", "key=§", "A_B=§", "--flag §", "--flag=§", "Bearer §", "/srv/§/a"),
+        *("https://a:§@example.com/§?b=§", "{Name:A,Value:§,}", "image a.io/§:§"),
+    )
+    for signature in (each for each in shipped() if not {"kernel", "build"} & set(each.logs)):
+        text = "\n".join(f"{signature.example} {planter(each, each)}" for each in places)
+        found = matches(text, signatures_for(with_signatures({}), *signature.logs))
+        assert planter.found_in(str(found)) == [], signature.id
+
+
+@pytest.mark.parametrize(
+    ("said", "shown"),
+    [
+        ('invalid value "swordfish" for PASS=open', 'invalid value "REDACTED" for PASS=REDACTED'),
+        ("login hunter2 refused", "login REDACTED refused"),
+        ('unknown field "cgroupDriver" in /etc/k8s/x86_64.yaml', None),
+        ("libEGL_nvidia.so.580.95.05 of 0000:3b:00.0 in cgroup2 runtime.v1alpha2", None),
+        ("dial tcp 10.0.0.1:6443: x509: ERROR_LIB_RM_VERSION_MISMATCH (SystemdCgroup)", None),
+    ],
+)
+def test_a_quotation_keeps_words_and_loses_values(said, shown):
+    assert log_text(said) == (shown or said)
+
+
+def test_a_long_chain_of_errors_keeps_its_end():
+    text = "failed to start daemon: " + "while it was busy: " * 60 + "the true cause"
+    found = matches(text, signatures_for(with_signatures({}), "service"))
+    assert all(len(each["text"]) <= 300 and each["text"].endswith("cause") for each in found)
+
+
+def test_a_sites_pattern_that_backtracks_is_stopped_and_named(monkeypatch):
+    monkeypatch.setattr(log_matching, "SITE_PATTERN_SECONDS", 1)
+    site = [{"id": "slow", "logs": ["kernel"], "pattern": "(a+)+b"}]
+    with pytest.raises(RuntimeError, match="pattern of slow is too slow"):
+        matches("a" * 60, signatures_for({"site_signatures": site}, "kernel"))
+
+
 def test_only_the_matching_words_are_kept_and_a_flood_is_cut():
-    signatures = [{"id": "a", "pattern": r"lost \w+"}]
+    signatures = [{"id": "a", "logs": ["kernel"], "pattern": r"lost \w+"}]
     text = "".join(f"password hunter2: lost {'x' * n}\n" for n in range(1, 400))
     found = matches(text, signatures)
     assert len(found) == MAX_MATCHES_OF_A_SIGNATURE
