@@ -4,6 +4,7 @@ import shlex
 
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.families import family
+from gpuready.model.software.packages import installed_packages
 from gpuready.policy.host import HostPolicy
 
 REBOOT = "systemctl reboot  # drain the host first"
@@ -27,6 +28,15 @@ def rebuild_initramfs(host: Snapshot) -> str:
 
 def regenerate_menu(host: Snapshot) -> str:
     return family(host).boot_menu_command
+
+
+def reinstall(host: Snapshot, names: list[str]) -> str:
+    """At the installed version, since a newer one may be on offer."""
+    installed = installed_packages(host)
+    fix = family(host).install_command(names, installed[names[0]].version, "reinstall")
+    # apt drops the hold of a package that it installs again.
+    held = [name for name in names if installed[name].held and family(host).format == "deb"]
+    return f"{fix} && {hold(host, held)}" if held else fix
 
 
 def hold(host: Snapshot, names: list[str]) -> str:

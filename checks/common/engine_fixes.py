@@ -8,7 +8,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from gpuready.checks.common.edits import edit_fix
-from gpuready.checks.common.wording import edit_command, shown
+from gpuready.checks.common.wording import RESTART_DOCKER, edit_command, shown
+from gpuready.collector.redact import MASK, redact_data
+from gpuready.collector.reduction.probes import values
+from gpuready.collector.reduction.settings import docker_value, toml_value
+from gpuready.collector.reduction.withholding import Withhold
 from gpuready.errors import Unknown
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.engines import containerd, crio, docker, toolkit
@@ -39,6 +43,8 @@ def register_nvidia(
 
 def toolkit_set(host: Snapshot, keys: Mapping[str, Any]) -> str:
     """Unlike `nvidia-ctk config --set`, it takes a value with commas, and keeps the comments."""
+    if not _may_be_shown(keys, toml_value):
+        return "gpuready apply"
     path = toolkit.config_path(host)
     wanted = one_line(", ".join(f"{key} = {shown(value)}" for key, value in keys.items()))
     if toolkit.is_operator_managed(host):
@@ -48,6 +54,20 @@ def toolkit_set(host: Snapshot, keys: Mapping[str, Any]) -> str:
     except Unknown:
         fix = None
     return fix or f"{edit_command(path)}  # {wanted}"
+
+
+def docker_set(host: Snapshot, settings: dict[str, Any]) -> str:
+    """Empty where the edit would show a value that a report withholds."""
+    path = docker.config_path(host)
+    if docker.flag_conflicts(host, settings) or not _may_be_shown(settings, docker_value):
+        return ""
+    return (
+        edit_fix(host, {path: wanted_docker.edit(host.text(path), settings)}, RESTART_DOCKER) or ""
+    )
+
+
+def _may_be_shown(settings: Mapping[str, Any], rule: Callable[[str, str, Withhold], str]) -> bool:
+    return MASK not in str(redact_data(values(dict(settings), "", rule, Withhold())))
 
 
 def _docker(host: Snapshot, policy: HostPolicy) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from gpuready import vendor
 from gpuready.checks.common.causes import fault
-from gpuready.checks.common.driver_fixes import REBOOT, rebuild_initramfs
+from gpuready.checks.common.driver_fixes import REBOOT, rebuild_initramfs, reinstall
 from gpuready.checks.driver.driver_module import NOT_OURS, kernel_in_play, modules_in_play
 from gpuready.checks.driver.started import driver_fails
 from gpuready.collector.topics import driver_needs as needs
@@ -16,7 +16,6 @@ from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, check, failed, passed, skipped, warned
 from gpuready.model.driver import driver
 from gpuready.model.driver.nodes import nodes
-from gpuready.model.families import family
 from gpuready.model.hardware import gpus
 from gpuready.model.host.system import daemons, in_container, is_bare_metal, running_kernel
 from gpuready.model.host.units import unit_files
@@ -273,5 +272,4 @@ def _reinstall(host: Snapshot, part: str) -> str:
     holders = [each for each in driver.driver_packages(host) if re.match(_HOLDERS[part], each.name)]
     if not holders:
         return f"# Install the driver's {part} at this version, or run its installer again."
-    names = [each.name for each in holders]
-    return family(host).install_command(names, holders[0].version, "reinstall")
+    return reinstall(host, [each.name for each in holders])

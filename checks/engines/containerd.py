@@ -6,13 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gpuready.checks.common.edits import edit_fix
+from gpuready.checks.common.engine_fixes import register_nvidia
 from gpuready.checks.common.handlers import KUBELET_CONFIG
 from gpuready.checks.common.wording import edit_command
 from gpuready.errors import Malformed
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, check, failed, passed, skipped, warned
 from gpuready.model.absence import is_whole
-from gpuready.model.engines import containerd, docker
+from gpuready.model.engines import containerd, docker, toolkit
 from gpuready.model.engines.handlers import Handlers
 from gpuready.parsers.containerd import CRI_TABLES, Config, parse_file
 from gpuready.parsers.toml_edit import with_value
@@ -96,8 +97,9 @@ def cri_enabled(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     if not disabled:
         yield passed("the CRI plugin is enabled")
     elif needs_containerd_cri(host, policy):
+        fix = register_nvidia(host, policy, "containerd") if toolkit.is_installed(host) else ""
         for each in disabled:
-            yield failed(f"{each.where} holds {each.value!r}, so containerd serves no CRI")
+            yield failed(f"{each.where} holds {each.value!r}, so containerd serves no CRI", fix)
     elif _has_idle_nvidia_handler(host, policy):
         yield warned(f"{disabled[0].where} holds {disabled[0].value!r}, so nvidia is never used")
     else:

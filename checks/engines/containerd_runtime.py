@@ -81,9 +81,10 @@ def nvidia_runtime(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         message = f"{named.where} runs {runs}; wanted nvidia-container-runtime"
         yield cri_fault(host, policy, message, register_nvidia(host, policy, "containerd"))
     elif policy.engines.containerd and not named:
-        yield failed(missing, "gpuready apply")
+        yield failed(missing, register_nvidia(host, policy, "containerd"))
     elif policy.engines.containerd and "runc" not in found.by_name:
-        yield failed(f"{config.cri.where} has no runc handler beside nvidia", "gpuready apply")
+        message = f"{config.cri.where} has no runc handler beside nvidia"
+        yield failed(message, register_nvidia(host, policy, "containerd"))
     elif found.nvidia:
         yield passed("; ".join(f"{each.name} runs {each.binary}" for each in found.nvidia))
     elif needs_containerd_cri(host, policy):
@@ -110,13 +111,12 @@ def default_runtime(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     named = config.cri.get("containerd", "default_runtime_name")
     if found == wanted:
         yield passed(f"the default handler is {found}")
-    elif named:
-        yield failed(f"{named.where} is {found!r}; the policy wants {wanted!r}")
-    else:
-        yield failed(
-            f"{config.cri.where} sets no containerd.default_runtime_name, so the default is"
-            f" {found!r}; the policy wants {wanted!r}"
-        )
+        return
+    unset = f"{config.cri.where} sets no containerd.default_runtime_name, so the default"
+    yield failed(
+        f"{named.where if named else unset} is {found!r}; the policy wants {wanted!r}",
+        register_nvidia(host, policy, "containerd"),
+    )
 
 
 @check(

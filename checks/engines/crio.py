@@ -140,7 +140,7 @@ def nvidia_runtime(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
             register_nvidia(host, policy, "crio"),
         )
     elif policy.engines.crio and not named:
-        yield failed(missing, "gpuready apply")
+        yield failed(missing, register_nvidia(host, policy, "crio"))
     elif found.nvidia:
         yield passed("; ".join(f"{each.name} runs {each.binary}" for each in found.nvidia))
     elif hooks := crio.nvidia_hooks(host):
@@ -199,7 +199,8 @@ def default_runtime(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         yield passed(f"the default handler is {name}")
     else:
         where = named.where if named else "no file sets crio.runtime.default_runtime, so it"
-        yield failed(f"{where} is {found.default_name!r}; the policy wants {name!r}")
+        message = f"{where} is {found.default_name!r}; the policy wants {name!r}"
+        yield failed(message, register_nvidia(host, policy, "crio"))
 
 
 @check(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gpuready.checks.common.engine_fixes import register_nvidia, toolkit_set
+from gpuready.checks.common.engine_fixes import docker_set, register_nvidia, toolkit_set
 from gpuready.checks.common.presence import passed_if_shown
 from gpuready.checks.common.signatures import journal_cause
 from gpuready.checks.common.wording import RESTART_DOCKER, as_seen, edit_command, shown
@@ -180,7 +180,7 @@ def settings(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         if key.partition(".")[0] in flagged:
             yield failed(f"dockerd's flags: {problem}", "systemctl edit docker  # drop the flag")
         else:
-            yield failed(f"{docker.config_path(host)}: {problem}")
+            yield failed(f"{docker.config_path(host)}: {problem}", docker_set(host, asked_for))
 
 
 @check(

@@ -5,11 +5,13 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 
+from gpuready.checks.common.driver_fixes import reinstall
 from gpuready.checks.common.wording import edit_command
 from gpuready.collector.engine_table import ENGINES, Engine
 from gpuready.collector.topics.system import PROGRAM_FOLDERS
 from gpuready.errors import Unknown
 from gpuready.evidence.snapshot import Snapshot
+from gpuready.findings import Outcome
 from gpuready.judging.check import Verdict, check, failed, passed, skipped
 from gpuready.model import absence
 from gpuready.model.engines import injection, programs, toolkit
@@ -54,8 +56,14 @@ def engine_programs(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         yield skipped("the tree does not show which programs the host has")
         return
     for engine in engines_in_use(host, policy):
+        failed_already = set()
         for need in model_of(engine.name).needs(host):
-            yield _judged(host, engine, need)
+            # What stops every container stops those with GPUs too.
+            if not (need.is_only_for_gpus and need.programs[0] in failed_already):
+                verdict = _judged(host, engine, need)
+                if verdict.outcome is Outcome.FAIL:
+                    failed_already.update(need.programs)
+                yield verdict
 
 
 @check(
@@ -151,11 +159,7 @@ def _reinstall(host: Snapshot, program: str) -> str:
     packages = next((each for start, each in _PACKAGES.items() if name.startswith(start)), ())
     is_packaged = not program.startswith(("/usr/local/", "/opt/"))
     if is_packaged and (package := next((p for p in packages if p in installed), None)):
-        # At its own version, since a newer one may be on offer.
-        fix = system.install_command([package], installed[package].version, "reinstall")
-        # apt drops the hold of a package that it installs again.
-        loses_hold = installed[package].held and system.format == "deb"
-        return f"{fix} && apt-mark hold {package}" if loses_hold else fix
+        return reinstall(host, [package])
     if is_packaged and packages and name in packages:
         commands = (system.install_command([name], verb=verb) for verb in ("reinstall", "install"))
         return " || ".join(commands)

@@ -2,13 +2,14 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gpuready.checks.common.edits import edit_fix
 from gpuready.checks.common.engine_fixes import toolkit_set
 from gpuready.collector.engine_table import ENGINES, Engine, cri_probe
 from gpuready.collector.topics.engine_needs import MANAGER_CONFIGS, RDMA_PORTS
+from gpuready.errors import Malformed
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, check, failed, passed, skipped, warned
 from gpuready.model.engines import containerd, crio, injection, programs, toolkit
@@ -34,7 +35,6 @@ _ENOUGH_LOCKED_MEMORY = 1024 * _MIB
     why="An engine writes each container's layers, settings and logs to its disks. On a full or"
     " read-only one it still answers, and no container starts.",
     fix="Free some room.",
-    requires=_SETTINGS_PARSE,
 )
 def room(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """The disks of the engines in use have room and inodes, and can be written."""
@@ -48,7 +48,7 @@ def room(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     disks = host.probe("engine-disks") or {}
     by_mount: dict[str, tuple[Engine, str]] = {}
     for engine in engines:
-        for folder in model_of(engine.name).data_folders(host) or engine.data_folders:
+        for folder in _data_folders(host, engine):
             if folder in disks:
                 by_mount.setdefault(disks[folder]["mount"], (engine, folder))
     for engine, folder in by_mount.values():
@@ -137,6 +137,14 @@ def root_in_ram(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     if users and not toolkit.toolkit_config(host)[_NO_PIVOT]:
         problem = f"/ is the initramfs (rootfs) and {_NO_PIVOT} is false, so {users[0]} fails"
         yield failed(problem, toolkit_set(host, {_NO_PIVOT: True}))
+
+
+def _data_folders(host: Snapshot, engine: Engine) -> Sequence[str]:
+    """Settings that do not parse have a finding of their own, and must hide no other engine."""
+    try:
+        return model_of(engine.name).data_folders(host) or engine.data_folders
+    except Malformed:
+        return ()
 
 
 def _room(engine: Engine, folder: str, disk: dict[str, Any]) -> Verdict:

@@ -3,10 +3,20 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from gpuready.checks.common.causes import first_failing_id
 from gpuready.checks.common.driver_fixes import hold
 from gpuready.errors import Unknown
 from gpuready.evidence.snapshot import Snapshot
-from gpuready.judging.check import Verdict, check, failed, passed, skipped, unknown, warned
+from gpuready.judging.check import (
+    Verdict,
+    caused_by,
+    check,
+    failed,
+    passed,
+    skipped,
+    unknown,
+    warned,
+)
 from gpuready.model import absence
 from gpuready.model.driver import driver
 from gpuready.model.engines import cdi, docker, toolkit
@@ -38,9 +48,10 @@ def installed(host: Snapshot, policy: HostPolicy) -> Verdict:
         return _without_toolkit(host, policy)
     packages = toolkit.toolkit_packages(host)
     if unfinished := [name for name, package in packages.items() if not package.configured]:
-        return failed(
-            f"the install of {', '.join(unfinished)} is unfinished", "dpkg --configure -a"
-        )
+        message = f"the install of {', '.join(unfinished)} is unfinished"
+        if cause := first_failing_id(host, policy, "packages.configured"):
+            return caused_by(cause, message)
+        return failed(message, "dpkg --configure -a")
     if absence.lacks_program(host, toolkit.RUNTIME):
         return failed(
             f"{toolkit.RUNTIME} is missing; installed: {', '.join(packages)}",

@@ -21,7 +21,12 @@ _FIXES = {
     why="nvidia-smi does not use libcuda or nvidia-uvm, so it answers on a host where no CUDA"
     " program can start.",
     fix="dmesg | grep -E 'NVRM|nvidia-uvm'  # if that explains nothing, drain the host and reboot",
-    requires=["driver.answers", "nodes.numbers", "fabric.manager-running"],
+    requires=[
+        "driver.answers",
+        "driver.libraries-found",
+        "nodes.numbers",
+        "fabric.manager-running",
+    ],
 )
 def cuda_starts(host: Snapshot, policy: HostPolicy) -> Verdict:
     """libcuda loads and, where nvidia-uvm is loaded, starts."""

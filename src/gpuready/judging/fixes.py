@@ -12,10 +12,13 @@ from gpuready.findings import Finding
 from gpuready.judging.check import Check
 
 # These raise their own privileges, use the login's credentials, or only steer the shell.
-_AS_ONESELF = re.compile(r"(sudo|sudoedit|gpuready|kubectl|helm|cd|systemctl --user)(?![\w-])")
+_AS_ONESELF = re.compile(
+    r"(sudo|sudoedit|gpuready|kubectl|helm|cd|systemctl --user|! echo)(?![\w-])"
+)
 _QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\."""
 _COMMENT = re.compile(rf"{_QUOTED}|(?P<comment>(?:^|[ \t]+)#[^\n]*)", re.DOTALL)
 _SEPARATOR = re.compile(r"(\s*(?:&&|\|\||;|\|)\s*)")
+_FILTERS = ("grep ", "sha256sum")
 # What the login's own shell would do before sudo runs: open a file, match names, or steer.
 _NEEDS_ROOT_SHELL = re.compile(r"[<>`*{]|(?<!\$)\(|\$\((?!uname )|^\s*(for|if|while|\w+=\S*) ")
 
@@ -62,7 +65,7 @@ def _raised(command: str) -> str:
         is_plain = not re.search(r'["$`\\!]', command) and "'" in command
         return f'sudo sh -c "{command}"' if is_plain else f"sudo sh -c {shlex.quote(command)}"
     for index in range(0, len(parts), 2):
-        is_filter = index and parts[index - 1].strip() == "|" and parts[index].startswith("grep ")
+        is_filter = index and parts[index - 1].strip() == "|" and parts[index].startswith(_FILTERS)
         if parts[index] and not (is_filter or _AS_ONESELF.match(parts[index])):
             parts[index] = f"sudo {parts[index]}"
     return "".join(parts)

@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from gpuready.checks.common.edits import edit_fix
+from gpuready.checks.common.edits import BACKUPS, edit_fix
+from gpuready.judging.fixes import with_sudo
 from tests.support import engines
 from tests.support.cri import make_node
 from tests.support.engines import CONFIG_TOML, DAEMON_JSON
@@ -55,8 +56,28 @@ def test_any_edit_arrives_as_it_was_meant(host):
 def test_an_edit_does_nothing_to_a_file_that_has_changed(host):
     fix = edit_fix(host.snapshot(), {DAEMON_JSON: '{\n"debug": true}\n'}, "systemctl reload docker")
     host.write(DAEMON_JSON, "{}\n")
-    assert paste(host, fix) == ""
+    assert paste(host, fix).startswith("The file has changed")
     assert host.read(DAEMON_JSON) == "{}\n"
+
+
+@pytest.mark.parametrize("for_login", [str, with_sudo])
+def test_an_edit_keeps_a_backup_and_touches_no_file_if_a_line_has_moved(host, for_login):
+    before, new = "version = 2\noom_score = 1\n", "/etc/containerd/conf.d/new.toml"
+    host.write(CONTAINERD, before)
+    fix = for_login(edit_fix(host.snapshot(), {new: "a = 1\n", CONTAINERD: "version = 2\n"}))
+    host.write(CONTAINERD, "oom_score = 1\nversion = 2\n")
+    assert paste(host, fix).startswith("The file has changed")
+    assert not host.path(new).exists()
+    host.write(CONTAINERD, before)
+    assert paste(host, fix) == ""
+    assert (host.read(CONTAINERD), host.read(BACKUPS + CONTAINERD)) == ("version = 2\n", before)
+
+
+def test_the_edit_is_printed_where_a_policy_names_the_engine_too(host):
+    host.write(CONTAINERD, DEBIAN_STOCK)
+    policy = "engines: {containerd: , default_runtime: nvidia}"
+    paste(host, host.audit(policy)["containerd.nvidia-runtime"].fix)
+    assert host.audit(policy)["containerd.default-runtime"].outcome == "pass"
 
 
 def test_a_line_with_a_secret_is_never_written(host):
@@ -125,3 +146,20 @@ def test_a_masked_docker_is_one_failure_whose_fix_frees_the_socket_too(host):
     policy = "{driver: , engines: {docker: }}"
     finding = host.only("docker.running", policy=policy, among=("docker.", "systemd."))
     assert "unmask docker.service docker.socket" in finding.fix
+
+
+def test_dockers_settings_are_printed_unless_one_may_be_a_secret(host):
+    policy = "engines: {docker: {settings: {live-restore: true}}}"
+    paste(host, host.audit(policy)["docker.settings"].fix)
+    assert host.audit(policy)["docker.settings"].outcome == "pass"
+    policy = "engines: {docker: {settings: {log-opts: {tag: Zq7Zq7}}}}"
+    assert host.audit(policy)["docker.settings"].fix == "gpuready apply"
+    policy = "toolkit: {config: {nvidia-container-cli.environment: [A=Zq7Zq7]}}"
+    assert host.audit(policy)["toolkit.config-values"].fix == "gpuready apply"
+
+
+def test_a_broken_daemon_json_does_not_hide_a_dead_containerd(host):
+    make_node(host)
+    host.write(DAEMON_JSON, "{")
+    host.unit("containerd.service", ActiveState="inactive")
+    assert host.audit()["containerd.running"].outcome == "fail"
