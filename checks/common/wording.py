@@ -21,3 +21,8 @@ def as_seen(key: str, value: Any) -> str:
 
 def edit_command(path: str) -> str:
     return f"sudoedit {shlex.quote(path)}"
+
+
+def set_aside(path: str) -> str:
+    """For a file in a folder whose reader goes by the suffix."""
+    return shlex.join(["mv", path, f"{path}.off"])

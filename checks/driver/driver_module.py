@@ -36,7 +36,7 @@ from gpuready.wanted import driver as wanted
 
 NOT_OURS = skipped("the module comes from outside: this is a container, or a driver container runs")
 _PREBUILT = re.compile(r"(linux-modules-nvidia-\d+(?:-server)?(?:-open)?)-\d")
-_BAN = "echo 'blacklist nouveau' >/etc/modprobe.d/blacklist-nouveau.conf"
+_BAN = "echo 'blacklist nouveau' >>/etc/modprobe.d/blacklist-nouveau.conf"
 
 
 @check(

@@ -187,9 +187,8 @@ def known_faults(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     ):
         yield warned(
             f"nvidia_uvm has HMM on, with which cuInit gives error 3 on some hosts with {kernel}",
-            f"{known_faults.fix}; if it is:\n"
-            "echo 'options nvidia_uvm uvm_disable_hmm=1' >/etc/modprobe.d/nvidia-uvm-hmm.conf\n"
-            f"{REBOOT}",
+            "# gpuready verify shows whether this host is affected. This applies after a reboot:\n"
+            "echo 'options nvidia_uvm uvm_disable_hmm=1' >/etc/modprobe.d/nvidia-uvm-hmm.conf",
             known["sources"],
         )
     else:
@@ -200,7 +199,7 @@ def known_faults(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     id="nodes.imex-channel",
     severity="high",
     why="A job shares GPU memory with other nodes only through an IMEX channel that it can open.",
-    fix="echo 'options nvidia NVreg_CreateImexChannel0=1' >/etc/modprobe.d/nvidia-imex.conf\n"
+    fix="echo 'options nvidia NVreg_CreateImexChannel0=1' >>/etc/modprobe.d/nvidia-imex.conf\n"
     "nvidia-modprobe -i 0  # on a shared cluster, give each user a channel of their own",
     requires=["driver.loaded"],
 )
@@ -237,7 +236,7 @@ def _cached_library(host: Snapshot, name: str, path: str | None, version: Versio
         if on_disk is None:
             return failed(f"{name} is not installed", _reinstall(host, "libraries"))
         folder = posixpath.dirname(on_disk.path)
-        listed = f"echo {shlex.quote(folder)} >/etc/ld.so.conf.d/nvidia-driver.conf && ldconfig"
+        listed = f"echo {shlex.quote(folder)} >>/etc/ld.so.conf.d/nvidia-driver.conf && ldconfig"
         is_searched = re.fullmatch(r"(/usr)?/lib(64|/\w+-linux-gnu)?", folder)
         message = f"{needs.LINKER_CACHE} does not list {on_disk.path}"
         return failed(message, "" if is_searched else listed)

@@ -12,6 +12,7 @@ from gpuready.checks.common.handlers import (
     service,
 )
 from gpuready.checks.common.presence import passed_if_shown
+from gpuready.checks.common.wording import set_aside
 from gpuready.collector.topics.cri import CRIO_UNREAD_FOLDER
 from gpuready.errors import Malformed
 from gpuready.evidence.snapshot import Snapshot
@@ -148,7 +149,7 @@ def nvidia_runtime(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
             if lacks_program(host, hook.program):
                 yield failed(
                     f"{hook.path} runs {hook.program}, which is not there",
-                    f"rm {shlex.quote(hook.path)}\n" + register_nvidia(host, policy, "crio"),
+                    f"{set_aside(hook.path)}\n" + register_nvidia(host, policy, "crio"),
                 )
             yield passed_if_shown(host, [hook.program], f"{hook.path} gives pods their GPUs")
     elif pod_runtime(host, policy) == "crio":

@@ -1,4 +1,4 @@
-"""Makes a fix, which a check writes for root, one that the login user can paste."""
+"""Makes a fix, which a check writes for root, one that the login user can safely paste."""
 
 import functools
 import itertools
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuready.evidence.snapshot import Snapshot
-from gpuready.findings import Finding
+from gpuready.findings import Finding, Outcome
 from gpuready.judging.check import Check
 
 # These raise their own privileges, use the login's credentials, or only steer the shell.
@@ -21,12 +21,29 @@ _SEPARATOR = re.compile(r"(\s*(?:&&|\|\||;|\|)\s*)")
 _FILTERS = ("grep ", "sha256sum")
 # What the login's own shell would do before sudo runs: open a file, match names, or steer.
 _NEEDS_ROOT_SHELL = re.compile(r"[<>`*{]|(?<!\$)\(|\$\((?!uname )|^\s*(for|if|while|\w+=\S*) ")
+_SURVIVE_RELOAD = "containers.survive-reload"
+_RELOADS = re.compile(
+    r"^[^#\n]*\b(systemctl (daemon-re|enable|disable|mask|unmask|edit)|(apt-get|dnf) \w*install)",
+    re.MULTILINE,
+)
 
 
 def login_is_root(host: Snapshot) -> bool:
     """Root may have no sudo. A snapshot that does not say is taken at its user id."""
     through_sudo = host.probes.get("through-sudo")
     return host.uid == 0 and not (through_sudo and through_sudo.data)
+
+
+def warning_of_reloads(findings: dict[str, Finding]) -> dict[str, Finding]:
+    """On a host where a reload of systemd takes GPUs from containers, a fix that reloads says so."""
+    exposure = findings.get(_SURVIVE_RELOAD)
+    if exposure is None or exposure.outcome not in (Outcome.FAIL, Outcome.WARN):
+        return findings
+    warning = f"# This reloads systemd, which takes GPUs from containers: see {_SURVIVE_RELOAD}.\n"
+    return {
+        id: replace(each, fix=warning + each.fix) if _RELOADS.search(each.fix) else each
+        for id, each in findings.items()
+    }
 
 
 def for_login(check: Check, finding: Finding) -> Finding:

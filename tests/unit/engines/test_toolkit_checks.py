@@ -46,7 +46,7 @@ def test_containerd_without_a_toolkit_only_warns_since_a_cluster_may_bring_one(h
 
 def test_an_unfinished_install(host):
     host.package("libnvidia-container1", "1.20.2-1", "hold ok half-configured")
-    assert host.audit()["toolkit.installed"].fix == "dpkg --configure -a"
+    assert host.audit()["toolkit.installed"].caused_by == "packages.configured"
 
 
 def test_a_deleted_runtime_is_one_failure(host):
