@@ -35,7 +35,7 @@ def login_is_root(host: Snapshot) -> bool:
 
 
 def warning_of_reloads(findings: dict[str, Finding]) -> dict[str, Finding]:
-    """On a host where a reload of systemd takes GPUs from containers, a fix that reloads says so."""
+    """Where a reload of systemd would take GPUs from containers, a fix that reloads says so."""
     exposure = findings.get(_SURVIVE_RELOAD)
     if exposure is None or exposure.outcome not in (Outcome.FAIL, Outcome.WARN):
         return findings
