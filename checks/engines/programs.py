@@ -56,7 +56,7 @@ def engine_programs(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         yield skipped("the tree does not show which programs the host has")
         return
     for engine in engines_in_use(host, policy):
-        failed_already = set()
+        failed_already: set[str] = set()
         for need in model_of(engine.name).needs(host):
             # What stops every container stops those with GPUs too.
             if not (need.is_only_for_gpus and need.programs[0] in failed_already):
