@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpuready.checks.common.engine_fixes import register_nvidia
 from gpuready.checks.common.handlers import KUBELET_CONFIG
 from gpuready.checks.engines.containerd import RESTART, cri_config, cri_fault
 from gpuready.evidence.snapshot import Snapshot
@@ -34,13 +35,15 @@ def driver_matches_policy(host: Snapshot, policy: HostPolicy) -> Iterator[Verdic
         if manager == policy.cgroup.driver:
             yield passed(f"CRI-O uses {manager} cgroups")
         else:
-            yield failed(f"{where} is {manager}; the policy wants {policy.cgroup.driver}")
+            message = f"{where} is {manager}; the policy wants {policy.cgroup.driver}"
+            yield failed(message, register_nvidia(host, policy, "crio"))
     wanted = policy.engines.containerd and policy.cgroup.driver
     config = cri_config(host) if wanted else None
     if config and wanted:
         yield passed(f"containerd's handlers use {wanted} cgroups")
         for handler in _differing(config, wanted):
-            yield failed(f"{_describe(handler, wanted)}, as the policy says")
+            message = f"{_describe(handler, wanted)}, as the policy says"
+            yield failed(message, register_nvidia(host, policy, "containerd"))
 
 
 @check(
@@ -75,13 +78,13 @@ def driver_agrees(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         yield from _bundled(host, runtime)
     elif kubelet and runtime == "crio" and crio.is_present(host):
         manager, where = _crio_manager(host)
-        fix = "# Set cgroup_manager under [crio.runtime]. Then:\nsudo systemctl restart crio"
+        fix = "# Set cgroup_manager under [crio.runtime]. Then:\nsystemctl restart crio"
         if policy.engines.crio and policy.cgroup.driver not in (None, manager):
             yield caused_by(driver_matches_policy.id, "CRI-O's driver differs from the policy")
         else:
             yield _against(kubelet, manager, where, fix)
     elif kubelet and runtime == "docker" and (found := _docker_driver(host)):
-        fix = "# Set native.cgroupdriver in exec-opts. Then:\nsudo systemctl restart docker"
+        fix = "# Set native.cgroupdriver in exec-opts. Then:\nsystemctl restart docker"
         yield _against(kubelet, found, "Docker's cgroup driver", fix)
 
 

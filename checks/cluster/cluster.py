@@ -29,7 +29,7 @@ _DEPLOY = (
     id="cluster.node-ready",
     severity="high",
     why="What the cluster says of a node that is not ready may be long out of date.",
-    fix="sudo journalctl -u kubelet -n 50",
+    fix="journalctl -u kubelet -n 50",
 )
 def node_ready(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """The host is a node of the cluster, and is ready."""

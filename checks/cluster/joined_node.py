@@ -56,7 +56,7 @@ cgroup_controllers = _for_nodes(
     id="kubernetes.kubelet-running",
     severity="critical",
     why="Without its kubelet the node is NotReady, and its GPUs take no work.",
-    fix="sudo journalctl -u kubelet -n 50",
+    fix="journalctl -u kubelet -n 50",
     requires=[
         KUBELET_CONFIG,
         kubelet_flags.id,
@@ -84,7 +84,7 @@ def kubelet_running(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
             yield passed("the kubelet is running") if is_there else failed("no kubelet is running")
         return
     name = shlex.quote(unit)
-    look = f"sudo journalctl -u {name} -n 50"
+    look = f"journalctl -u {name} -n 50"
     lacks = missing_credentials(host, kubelet)
     if crash := agents.crash(host, live, "kubelet"):
         if _runtime_is_new(host, policy):
@@ -100,7 +100,7 @@ def kubelet_running(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     elif _awaits_its_first_start(host, unit, bool(lacks), live["InvocationID"]):
         yield passed(f"{unit} has not been started yet")
     else:
-        yield failed(f"{unit} is {live['ActiveState']}", f"sudo systemctl enable --now {name}")
+        yield failed(f"{unit} is {live['ActiveState']}", f"systemctl enable --now {name}")
 
 
 def _awaits_its_first_start(host: Snapshot, unit: str, lacks_keys: bool, invocation: str) -> bool:

@@ -68,8 +68,7 @@ def _manager_states(host: Snapshot, kubelet: Kubelet) -> Iterator[Verdict]:
             if (saved := host.text(path)) and saved != wanted:
                 yield failed(
                     f"{manager}ManagerPolicy is {wanted}, but {path} was saved under {saved}",
-                    "# Drain the node. Then:\n"
-                    f"sudo rm {shlex.quote(path)} && sudo systemctl restart kubelet",
+                    f"# Drain the node. Then:\nrm {shlex.quote(path)} && systemctl restart kubelet",
                 )
 
 
@@ -91,6 +90,6 @@ def _kernel_defaults(host: Snapshot, kubelet: Kubelet) -> Iterator[Verdict]:
             if (found := (host.text(path) or "").strip()) != wanted:
                 yield failed(
                     f"protectKernelDefaults is on, and {name} is {found}; wanted {wanted}",
-                    f"echo '{name} = {wanted}' | sudo tee -a /etc/sysctl.d/90-kubelet.conf"
-                    f" && sudo sysctl -w {name}={wanted}",
+                    f"echo '{name} = {wanted}' | tee -a /etc/sysctl.d/90-kubelet.conf"
+                    f" && sysctl -w {name}={wanted}",
                 )

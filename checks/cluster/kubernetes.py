@@ -120,7 +120,7 @@ def gpu_runtime_chosen(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     " it, a pod that asked for no GPU gets them all, unseen by the scheduler.",
     fix="# First set the device plugin's deviceListStrategy to volume-mounts, or pods that do ask"
     " will get none.\n"
-    f"sudo nvidia-ctk config --in-place --set {ENVIRONMENT_KEY}=false --set {MOUNTS_KEY}=true",
+    f"nvidia-ctk config --in-place --set {ENVIRONMENT_KEY}=false --set {MOUNTS_KEY}=true",
     requires=[gpu_runtime_chosen.id, "toolkit.config-parses"],
 )
 def gpus_isolated(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
@@ -230,13 +230,13 @@ def _source(host: Snapshot, distribution: str) -> str:
 
 def _restart(host: Snapshot, distribution: str) -> str:
     kubelet = find_kubelet(host)
-    return f"sudo systemctl restart {kubelet.unit if kubelet else distribution}"
+    return f"systemctl restart {kubelet.unit if kubelet else distribution}"
 
 
 def _make_default(host: Snapshot, runtime: str, handler: str) -> str:
     if runtime == "microk8s":
         return f"sudoedit {MICROK8S_TEMPLATE} && {_restart(host, runtime)}  # default_runtime_name"
     line = shlex.quote(f"default-runtime: {handler}")
-    return (
-        f"echo {line} | sudo tee -a /etc/rancher/{runtime}/config.yaml && {_restart(host, runtime)}"
-    )
+    # config.yaml may have the key already, or end without a line break.
+    path = f"/etc/rancher/{runtime}/config.yaml.d/zz-default-runtime.yaml"
+    return f"echo {line} | install -D -m 644 /dev/stdin {path} && {_restart(host, runtime)}"

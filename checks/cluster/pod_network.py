@@ -66,7 +66,7 @@ def _configured(host: Snapshot, runtime: str, network: PodNetwork) -> Iterator[V
         yield failed(
             f"{network.config} needs the CNI plugin {', '.join(missing)}, which is not in"
             f" {', '.join(network.plugin_folders)}" + (f" but in {elsewhere}" if elsewhere else ""),
-            _link(elsewhere, network.plugin_folders[0]) if elsewhere else "",
+            _link(host, missing, elsewhere, network.plugin_folders[0]) if elsewhere else "",
         )
     elif "flannel" in needed and host.live and has_joined(host) and not host.exists(FLANNEL_LEASE):
         yield fault(_has_settled(host), f"flannel has not written {FLANNEL_LEASE}", _ADD_ON)
@@ -92,8 +92,10 @@ def _has_settled(host: Snapshot) -> bool:
     return not any(agents.started_within(host, name, _SETTLE_SECONDS) for name in names)
 
 
-def _link(source: str, folder: str) -> str:
-    return f"sudo mkdir -p {shlex.quote(folder)} && sudo ln -sf {source}/* {shlex.quote(folder)}"
+def _link(host: Snapshot, missing: list[str], source: str, folder: str) -> str:
+    """The plugins that the folder has already stay."""
+    found = [f"{source}/{name}" for name in missing if _folder_of(host, name, (source,))]
+    return f"mkdir -p {shlex.quote(folder)} && ln -sf {shlex.join([*found, folder])}"
 
 
 def _point_at(folder: str) -> str:

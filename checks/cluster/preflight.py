@@ -7,10 +7,12 @@ import shlex
 from collections.abc import Iterator
 
 from gpuready.checks.cluster.slurm import node_name
+from gpuready.checks.common.driver_fixes import REBOOT
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, check, failed, passed, unknown, warned
 from gpuready.model.cluster.slurm import UNIT, slurm_files, slurmd
 from gpuready.model.driver import driver
+from gpuready.model.families import family
 from gpuready.model.hardware.gpus import driver_gpus, smi_report
 from gpuready.model.host import boot, modprobe
 from gpuready.model.host.clock import is_synchronised
@@ -40,7 +42,7 @@ def gpus(host: Snapshot, policy: HostPolicy) -> Verdict:
     id="preflight.no-reboot-pending",
     severity="high",
     why="The host would join in one state and come back from its first reboot in another.",
-    fix="sudo systemctl reboot",
+    fix=REBOOT,
     requires=[
         "preflight.next-boot-keeps-driver",
         "driver.loaded-matches-installed",
@@ -80,7 +82,7 @@ def next_boot_keeps_driver(host: Snapshot, policy: HostPolicy) -> Verdict:
         return failed(
             f"the host boots {entry.kernel} next ({entry.source}), which has no nvidia module",
             "# Install that kernel's headers. Then:\n"
-            f"sudo dkms autoinstall -k {shlex.quote(entry.kernel)}",
+            f"dkms autoinstall -k {shlex.quote(entry.kernel)}",
         )
     if libraries and module.version != libraries:
         return failed(
@@ -96,7 +98,7 @@ def next_boot_keeps_driver(host: Snapshot, policy: HostPolicy) -> Verdict:
     id="preflight.clock",
     severity="high",
     why="Certificates, leases and MUNGE credentials all depend on the time.",
-    fix="sudo timedatectl set-ntp true  # or start chrony; then wait for it to synchronise",
+    fix="timedatectl set-ntp true  # or start chrony; then wait for it to synchronise",
     profiles=EITHER,
 )
 def clock(host: Snapshot, policy: HostPolicy) -> Verdict:
@@ -121,7 +123,8 @@ def slurm_node(host: Snapshot, policy: HostPolicy) -> Verdict:
         host.require_live("slurmd")
         if policy.cluster.prepares_slurm:
             return warned("slurmd is yet to be installed", "# Install it, and run preflight again.")
-        return failed("slurmd is not installed", "sudo apt-get install slurmd")
+        package = "slurmd" if family(host).format == "deb" else "slurm-slurmd"
+        return failed("slurmd is not installed", family(host).install_command([package]))
     if slurmd(host).dynamic_node:
         return passed("slurmd registers as a dynamic node")
     if not (files and files.slurm):

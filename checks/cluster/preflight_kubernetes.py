@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from gpuready import vendor
 from gpuready.checks.cluster.preflight import KUBERNETES
 from gpuready.checks.common.causes import fault
+from gpuready.checks.common.edits import BACKUPS
 from gpuready.checks.common.handlers import KUBELET_CONFIG, missing_nvidia_handler
 from gpuready.collector.topics.cluster import CLUSTER_KEY, KUBEADM_CREDENTIALS
 from gpuready.evidence.snapshot import Snapshot
@@ -63,7 +64,7 @@ def cri_answers(host: Snapshot, policy: HostPolicy) -> Verdict:
     if live is None or not (live.served and live.ready):
         kubelet = find_kubelet(host)
         unit = kubelet.unit if kubelet and kubelet.distribution == runtime else runtime
-        return failed(f"{TITLES[runtime]} serves no CRI", f"sudo systemctl restart {unit}")
+        return failed(f"{TITLES[runtime]} serves no CRI", f"systemctl restart {unit}")
     if live.handlers.nvidia:
         return passed(f"{TITLES[runtime]} answers, with {live.handlers.nvidia[0].name}")
     return missing_nvidia_handler(
@@ -98,7 +99,7 @@ def kubelet_suits(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     elif own and cluster and not 0 <= cluster.numbers[1] - own.numbers[1] <= data["kubelet_lag"]:
         yield failed(f"kubelet {own} cannot join a {cluster} cluster")
     if not starts_at_boot(host, kubelet.unit):
-        yield warned(f"{kubelet.unit} does not start at boot", "sudo systemctl enable kubelet")
+        yield warned(f"{kubelet.unit} does not start at boot", "systemctl enable kubelet")
     if not kubelet.is_configured:
         yield from _kubeadm_refusals(host, policy)
 
@@ -127,7 +128,7 @@ def cgroup_controllers(host: Snapshot, policy: HostPolicy) -> Verdict:
     id="preflight.swap",
     severity="high",
     why="The kubelet exits when swap is on, unless failSwapOn is false.",
-    fix=r"sudo swapoff -a && sudo sed -i.bak -E '/^[^#]\S*\s+\S+\s+swap\s/s/^/#/' /etc/fstab",
+    fix=r"swapoff -a && sed -i.bak -E '/^[^#]\S*\s+\S+\s+swap\s/s/^/#/' /etc/fstab",
     requires=[KUBELET_CONFIG],
     profiles=[KUBERNETES],
 )
@@ -154,8 +155,8 @@ def swap(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     id="preflight.forwarding",
     severity="high",
     why="Pod traffic is routed through the node, and kubeadm refuses to join without it.",
-    fix=f"echo '{FORWARDING} = 1' | sudo tee /etc/sysctl.d/99-zz-kubernetes.conf"
-    " && sudo sysctl --system",
+    fix=f"echo '{FORWARDING} = 1' >>/etc/sysctl.d/99-zz-kubernetes.conf"
+    f" && sysctl -w {FORWARDING}=1",
     requires=[KUBELET_CONFIG],
     profiles=[KUBERNETES],
 )
@@ -180,8 +181,8 @@ def forwarding(host: Snapshot, policy: HostPolicy) -> Verdict:
     severity="high",
     why="Images are unpacked on overlay. Under a network plugin that uses a bridge, such as"
     " flannel, services work only with br_netfilter.",
-    fix="printf 'overlay\\nbr_netfilter\\n' | sudo tee /etc/modules-load.d/kubernetes.conf"
-    " && sudo modprobe -a overlay br_netfilter",
+    fix="printf 'overlay\\nbr_netfilter\\n' >>/etc/modules-load.d/kubernetes.conf"
+    " && modprobe -a overlay br_netfilter",
     requires=[KUBELET_CONFIG, "containerd.config-parses", "crio.config-parses"],
     profiles=[KUBERNETES],
 )
@@ -210,7 +211,7 @@ def kernel_modules(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     id="preflight.ports",
     severity="high",
     why="The kubelet exits if another program holds its port.",
-    fix="sudo ss -ltnp",
+    fix="ss -ltnp",
     requires=[KUBELET_CONFIG],
     profiles=[KUBERNETES],
 )
@@ -228,7 +229,7 @@ def ports(host: Snapshot, policy: HostPolicy) -> Verdict:
         return passed(f"port {port} is in use, and the kubelet is running")
     return failed(
         f"something other than a kubelet listens on port {port}",
-        f"sudo ss -ltnp {shlex.quote(f'sport = :{port}')}",
+        f"ss -ltnp {shlex.quote(f'sport = :{port}')}",
     )
 
 
@@ -244,7 +245,9 @@ def _kubeadm_refusals(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     # A control plane node is given the cluster's certificate, with its key, before it joins.
     unwanted = KUBEADM_CREDENTIALS[:2] if CLUSTER_KEY in host.files else KUBEADM_CREDENTIALS
     if left := [path for path in unwanted if path in host.files]:
-        yield failed(f"an earlier join has left {', '.join(left)}", "sudo kubeadm reset")
+        # `kubeadm reset` would also wipe a control plane's etcd data.
+        fix = f"mkdir -p {BACKUPS} && mv --backup=numbered {' '.join(left)} {BACKUPS}/"
+        yield failed(f"an earlier join has left {', '.join(left)}", fix)
     name = (host.text("/proc/sys/kernel/hostname") or "").strip()
     if name and not _NODE_NAME.fullmatch(name):
         yield failed(

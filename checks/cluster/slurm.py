@@ -18,7 +18,7 @@ from gpuready.parsers.slurm import Line, gpu_counts
 from gpuready.policy.cluster import AssumedSlurmPolicy
 from gpuready.policy.host import HostPolicy
 
-RESTART = "sudo systemctl restart slurmd"
+RESTART = "systemctl restart slurmd"
 
 
 def node_name(host: Snapshot, policy: HostPolicy) -> str:

@@ -130,7 +130,7 @@ def job_scripts(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     id="slurm.slurmd-running",
     severity="critical",
     why="Without slurmd the node is down, and its GPUs take no work.",
-    fix=f"sudo journalctl -u {UNIT} -n 50",
+    fix=f"journalctl -u {UNIT} -n 50",
     requires=[config_parses.id, plugins.id, gres_matches_devices.id, "preflight.slurm-node"],
     judges=["cluster.slurm"],
 )
@@ -147,7 +147,7 @@ def slurmd_running(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     if (crash or is_running) and files and _lacks_munge(host, files):
         yield failed(
             f"{_MUNGE} is not running, so slurmd cannot talk to the controller",
-            f"sudo systemctl enable --now {_MUNGE} && {RESTART}",
+            f"systemctl enable --now {_MUNGE} && {RESTART}",
         )
     elif crash and not (live and not live.is_active and daemons(host, "slurmd")):
         cause = journal_cause(host, policy, UNIT)
@@ -155,7 +155,7 @@ def slurmd_running(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     elif is_running:
         yield passed("slurmd is running")
     elif files and (slurm.has_run(host, files) or (live and live["InvocationID"])):
-        yield failed("slurmd is not running", f"sudo systemctl enable --now {UNIT}")
+        yield failed("slurmd is not running", f"systemctl enable --now {UNIT}")
     elif files or policy.cluster.slurm:
         yield passed("slurmd has not been started yet")
 

@@ -51,5 +51,5 @@ def each_gpu(
 def reset_fix(bus_id: str) -> str:
     return (
         "# Drain the host first; if the reset is refused, reboot.\n"
-        f"sudo nvidia-smi --gpu-reset -i {shlex.quote(bus_id)}"
+        f"nvidia-smi --gpu-reset -i {shlex.quote(bus_id)}"
     )

@@ -57,7 +57,7 @@ def engine_unit_rules(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
             glob = ", and a path with a glob matches no device" if allowance.is_path_glob else ""
             yield failed(
                 f"{_at(setting)} never reaches containers, which run outside {unit}{glob}",
-                f"sed -i -E '/^[[:space:]]*Device(Allow|Policy)/d' {shlex.quote(setting.path)}\n"
+                f"sed -i -E 's/^[[:space:]]*Device(Allow|Policy)/#&/' {shlex.quote(setting.path)}\n"
                 "# Then reload systemd once containers.survive-reload passes. To limit containers,"
                 " declare a slice under devices.slices and start them with --cgroup-parent.",
             )

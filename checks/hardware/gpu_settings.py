@@ -41,7 +41,7 @@ def power_limit(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
             yield warned(
                 f"{has}, and its default is {limits.default} W",
                 "# If that is on purpose, set gpus.power_limit in the policy. Otherwise:\n"
-                f"sudo nvidia-smi -i {shlex.quote(gpu.bus_id)} --power-limit={limits.default}",
+                f"nvidia-smi -i {shlex.quote(gpu.bus_id)} --power-limit={limits.default}",
             )
 
     at_boot = list(_at_boot(host, wanted)) if wanted else []
@@ -81,7 +81,7 @@ def ecc(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
             yield warned(
                 f"GPU {gpu.bus_id} has ECC disabled",
                 "# If that is on purpose, set gpus.ecc in the policy. Otherwise, before a reboot:\n"
-                f"sudo nvidia-smi -i {shlex.quote(gpu.bus_id)} --ecc-config=1",
+                f"nvidia-smi -i {shlex.quote(gpu.bus_id)} --ecc-config=1",
             )
         elif now or wanted:
             yield passed(f"ECC is {now or wanted}")

@@ -129,7 +129,7 @@ def _name(gpu: SmiGpu) -> str:
 
 def _short_link(host: Snapshot, gpu: SmiGpu, shortfall: str | None) -> Iterator[Verdict]:
     if shortfall:
-        advice = f"{_RESEAT}\nsudo lspci -vv -s {shlex.quote(gpu.bus_id)} | grep Lnk"
+        advice = f"{_RESEAT}\nlspci -vv -s {shlex.quote(gpu.bus_id)} | grep Lnk"
         yield warned(f"{_name(gpu)}: its PCIe link is {shortfall}", hands_on(host, advice))
 
 

@@ -36,7 +36,7 @@ def links(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     for bus_id, shortfall in pcie.short_links(host).items():
         device = tree[bus_id]
         port = f" from port {device.path[-1]}" if device.path else ""
-        advice = f"{_RESEAT}\nsudo lspci -vv -s {shlex.quote(bus_id)} | grep Lnk"
+        advice = f"{_RESEAT}\nlspci -vv -s {shlex.quote(bus_id)} | grep Lnk"
         yield warned(
             f"the link{port} to {_named(host, device)} is {shortfall}", hands_on(host, advice)
         )

@@ -74,12 +74,12 @@ def locked_memory(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         yield passed("jobs may lock the memory that RDMA needs")
         return
     path = drop_in_path(unit, "zz-memlock.conf")
-    write = f"printf '[Service]\\nLimitMEMLOCK=infinity\\n' | sudo install -Dm644 /dev/stdin {path}"
+    write = f"printf '[Service]\\nLimitMEMLOCK=infinity\\n' | install -Dm644 /dev/stdin {path}"
     yield warned(
         f"the host has RDMA adapters, but what {unit} starts may lock only"
         f" {describe_amount('memlock', most)}",
         ("" if at_start.hard >= _ENOUGH_FOR_RDMA else f"{write}\n")
-        + f"sudo systemctl daemon-reload && sudo systemctl restart {unit}  # drain it first",
+        + f"systemctl daemon-reload && systemctl restart {unit}  # drain it first",
     )
 
 

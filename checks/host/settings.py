@@ -84,7 +84,7 @@ def time_service(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         yield warned(
             f"{unit} has not synchronised the clock",
             f"# Wait a minute. If it cannot reach its servers, set cluster.time_servers.\n"
-            f"sudo journalctl -u {unit} -n 20",
+            f"journalctl -u {unit} -n 20",
         )
     else:
         yield passed(f"{unit} keeps the time")

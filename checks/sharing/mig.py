@@ -84,7 +84,7 @@ def has_instances(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
                 f"GPU {gpu.bus_id}: current_mig is Enabled and mig_devices is empty",
                 f"{has_instances.fix}\n"
                 "# Profile 0 is the whole GPU; `nvidia-smi mig -lgip` lists the others.\n"
-                f"sudo nvidia-smi mig {select} -cgi 0 -C\n"
+                f"nvidia-smi mig {select} -cgi 0 -C\n"
                 "# Then generate the CDI spec again, if the host has one.",
             )
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from gpuready.checks.common.edits import edit_fix
 from gpuready.checks.common.presence import passed_if_shown
+from gpuready.checks.common.wording import set_aside
 from gpuready.collector.topics.cgroups import CDI_UNITS
 from gpuready.errors import NeedsLiveHost
 from gpuready.evidence.snapshot import Snapshot
@@ -51,7 +52,7 @@ def specs_load(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
             older = min(pair, key=lambda path: host.files[path].mtime)
             yield failed(
                 f"{pair[0]} and {pair[1]} both define {names}, so neither counts",
-                f"mv {shlex.quote(older)} {shlex.quote(older + '.off')}",
+                set_aside(older),
             )
 
 
@@ -81,7 +82,7 @@ def paths_exist(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         if in_use:
             yield failed(problem, _regenerate(host, spec.path), evidence)
         else:
-            yield warned(f"{problem}; a later spec hides it", f"rm {shlex.quote(spec.path)}")
+            yield warned(f"{problem}; a later spec hides it", set_aside(spec.path))
 
 
 @check(

@@ -21,7 +21,7 @@ from gpuready.findings import (
     worst,
 )
 from gpuready.judging.check import Check, Verdict, skipped, unknown
-from gpuready.judging.fixes import for_login, login_is_root
+from gpuready.judging.fixes import for_login, login_is_root, warning_of_reloads
 from gpuready.policy.host import HostPolicy
 
 REACHABLE_TITLE = "The host can be reached, and gives a snapshot."
@@ -51,6 +51,7 @@ def audit(
         found = findings[check.id] = blocked or judge(check)
         if found.caused_by or found.outcome not in QUIET:
             blocking.add(check.id)
+    findings = warning_of_reloads(findings)
     if login_is_root(host):
         return HostReport(host.name, tuple(findings[check.id] for check in active))
     return HostReport(host.name, tuple(for_login(check, findings[check.id]) for check in active))

@@ -188,7 +188,7 @@ def test_plugins_in_a_folder_that_containerd_does_not_read(node):
     append(node, MAIN, f'[{OLD}.cni]\nbin_dir = "/usr/lib/cni"\n')
     finding = node.only(NETWORK)
     assert "not in /usr/lib/cni but in /opt/cni/bin" in finding.message
-    assert "ln -sf /opt/cni/bin/* /usr/lib/cni" in finding.fix
+    assert finding.fix.endswith(" /opt/cni/bin/loopback /usr/lib/cni")
     node.remove(KUBELET_CONFIG, "/etc/cni")
     assert "add-ons install theirs in /opt/cni/bin" in only(node, NETWORK, "warn")
 

@@ -125,7 +125,7 @@ def test_a_bundled_containerd_that_serves_no_cri(node):
     node.remove("/usr/bin/kubelet", "/usr/lib/systemd/system/kubelet.service")
     node.write("/var/lib/rancher/k3s/agent/etc/containerd/config.toml", node.read(MAIN))
     finding = node.audit(profiles=["kubernetes"])["preflight.cri-answers"]
-    assert (finding.outcome, finding.fix) == ("fail", "sudo systemctl restart k3s.service")
+    assert (finding.outcome, finding.fix) == ("fail", "systemctl restart k3s.service")
 
 
 def test_blockers_come_before_the_verdict(node, preflight):

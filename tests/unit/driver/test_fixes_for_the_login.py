@@ -1,9 +1,13 @@
 import os
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from gpuready.judging.fixes import with_sudo
+from gpuready import checks
+from gpuready.findings import Finding, Outcome, Severity
+from gpuready.judging.fixes import warning_of_reloads, with_sudo
 
 
 @pytest.mark.parametrize(
@@ -54,3 +58,18 @@ def test_only_a_login_other_than_root_is_given_sudo(host):
     assert host.audit()["nodes.present"].fix.startswith("nvidia-smi -L")
     host.probe("through-sudo", True)
     assert host.audit()["nodes.present"].fix.startswith("sudo nvidia-smi -L")
+
+
+def test_no_check_writes_its_own_sudo():
+    """A root login may have none."""
+    texts = {path.name: path.read_text() for path in Path(checks.__file__).parent.rglob("*.py")}
+    assert [name for name, text in texts.items() if re.search(r'("|\\n|&& |\| )sudo ', text)] == []
+
+
+@pytest.mark.parametrize(("outcome", "is_warned"), [(Outcome.FAIL, True), (Outcome.PASS, False)])
+def test_a_fix_that_reloads_systemd_says_so_where_containers_would_suffer(outcome, is_warned):
+    findings = {
+        "containers.survive-reload": Finding("a", outcome, Severity.HIGH, "m"),
+        "b": Finding("b", Outcome.WARN, Severity.LOW, "m", "systemctl enable --now b"),
+    }
+    assert warning_of_reloads(findings)["b"].fix.startswith("# This reloads") is is_warned
