@@ -107,7 +107,7 @@ def run() -> NoReturn:
         sys.exit(_complain("stdout or stderr is closed; send it to /dev/null instead", BAD_INPUT))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # With the default, a fifth of the start goes to looking for garbage among the imports.
-    gc.set_threshold(100_000, 3, 3)
+    gc.set_threshold(250_000, 3, 3)
     status = main(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

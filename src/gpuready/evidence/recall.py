@@ -83,9 +83,11 @@ class Memory:
 class Recall(Answers):
     """One host's answers. Each is worked out, or recalled, when it is first looked up."""
 
+    __slots__ = ("_keyed", "_layout", "_own", "_results", "host", "shared")
+
     def __init__(self, host: Snapshot, memory: Memory) -> None:
         self.host = host
-        self._shared, self._results, self._keyed = memory.questions, memory.results, memory.keyed
+        self.shared, self._results, self._keyed = memory.questions, memory.results, memory.keyed
         self._own: dict[Hashable, Question] = {}
         self._layout = memory.layouts.setdefault(_layout(host), {})
         super().__init__(self._layout)
@@ -102,10 +104,8 @@ class Recall(Answers):
         return value
 
     def question(self, key: tuple[Callable[..., Any], Arguments, bool]) -> Question:
-        if known := self._shared.get(key) or self._own.get(key):
-            return known
         is_shared = not key[2] or _is_plain(key[1])
-        return (self._shared if is_shared else self._own).setdefault(key, Question(*key))
+        return (self.shared if is_shared else self._own).setdefault(key, Question(*key))
 
     def __missing__(self, question: Question) -> Any:
         found: object
@@ -187,11 +187,12 @@ class _Watcher:
         return self.ask((getattr, (name,), False))
 
     def ask(self, key: tuple[Callable[..., Any], Arguments, bool]) -> Any:
-        question = self._recall.question(key)
-        found = self._asked[question] = self._recall[question]
+        recall = self._recall
+        question = recall.shared.get(key) or recall.question(key)
+        found = self._asked[question] = recall[question]
         if type(found) is _Raised:
             # Anew, since a kept exception would keep the watchers in its traceback.
-            host = self if question.is_derived else self._recall.host
+            host = self if question.is_derived else recall.host
             return question.function(host, *question.arguments)
         return found.value if type(found) is _Made else found
 

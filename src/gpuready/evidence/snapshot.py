@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="allow")
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
 
 
 class Entry(Record):
@@ -121,9 +121,9 @@ class Snapshot(Record):
 
     def entry(self, path: str) -> Entry | None:
         path = normal(path)
-        if path not in self.files:
+        if (entry := self.files.get(path)) is None:
             self._require_searched(path)
-        return self.files.get(path)
+        return entry
 
     def exists(self, path: str) -> bool:
         entry = self.entry(path)

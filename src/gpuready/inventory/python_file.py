@@ -1,11 +1,9 @@
 """A pyinfra inventory, with its group_data, read by pyinfra itself."""
 
 import contextlib
-import logging
 import re
 import sys
 import traceback
-from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +17,14 @@ _NOT_ONE_NAME = re.compile(r"[\[,\s@]|^[^:]+:\d+$")
 def python_targets(path: Path) -> list[Target]:
     # Late, because it takes a third of a second and patches the standard library for gevent.
     from pyinfra_cli import inventory as loader  # isort: skip
+    import logging.handlers
+
     from pyinfra.api.state import State
     from pyinfra.context import ctx_state
 
     # The loader warns of a malformed group and drops it, which would leave its hosts unaudited.
     # What a connector or the file itself logs is no fault.
-    dropped = BufferingHandler(sys.maxsize)
+    dropped = logging.handlers.BufferingHandler(sys.maxsize)
     dropped.setLevel(logging.WARNING)
     dropped.addFilter(lambda record: record.pathname == loader.__file__)
     logging.getLogger("pyinfra").addHandler(dropped)

@@ -4,9 +4,6 @@ import math
 import re
 from collections.abc import Iterable
 
-from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
-from ClusterShell.RangeSet import RangeSet
-
 MAX_HOSTS = 100_000
 MAX_MENTIONS = 10 * MAX_HOSTS
 """For a file's ranges together, in which a host counts each time that it is named."""
@@ -30,10 +27,7 @@ def expand_host_names(text: str) -> list[str]:
             continue
         if len(names) + _size(item) > MAX_HOSTS:
             raise ValueError(f"'{item}' names more than {MAX_HOSTS} hosts")
-        try:
-            names += NodeSet(item.replace(" ", ""), resolver=RESOLVER_NOGROUP)
-        except NodeSetException as error:
-            raise ValueError(f"'{item}' is not a host range such as gpu[01-08]: {error}") from None
+        names += _expanded(item)
     return list(dict.fromkeys(names))
 
 
@@ -51,11 +45,26 @@ def fold_host_names(names: Iterable[str]) -> str:
             numbers.setdefault((parts[1], parts[3]), []).append(parts[2])
         else:
             others.append(name)
-    folded = (
-        f"{head}{each[0]}{tail}" if len(each) == 1 else f"{head}[{RangeSet.fromlist(each)}]{tail}"
-        for (head, tail), each in numbers.items()
-    )
+    folded = (f"{head}{_folded(each)}{tail}" for (head, tail), each in numbers.items())
     return ",".join([*folded, *others])
+
+
+def _expanded(item: str) -> list[str]:
+    # Late: a run on one host needs no ClusterShell.
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+    try:
+        return list(NodeSet(item.replace(" ", ""), resolver=RESOLVER_NOGROUP))
+    except NodeSetException as error:
+        raise ValueError(f"'{item}' is not a host range such as gpu[01-08]: {error}") from None
+
+
+def _folded(numbers: list[str]) -> str:
+    if len(numbers) == 1:
+        return numbers[0]
+    from ClusterShell.RangeSet import RangeSet
+
+    return f"[{RangeSet.fromlist(numbers)}]"
 
 
 def _size(pattern: str) -> int:

@@ -121,6 +121,7 @@ def running_daemon(host: Snapshot) -> Daemon | None:
     return max(_root_daemons(host), key=_is_from_snap, default=None)
 
 
+@derived
 def rootless_homes(host: Snapshot) -> list[str]:
     """The homes that hold a rootless Docker's daemon.json."""
     paths = (path for path in host.files if path.endswith(ROOTLESS_DAEMON_JSON))
@@ -131,11 +132,13 @@ def rootless_config_path(home: str) -> str:
     return home + ROOTLESS_DAEMON_JSON
 
 
+@derived
 def runs_rootless(host: Snapshot) -> bool:
     running = host.live and any(daemon.uid for daemon in daemons(host, "dockerd"))
     return running or bool(rootless_homes(host))
 
 
+@derived
 def runs_rootful(host: Snapshot) -> bool:
     """Rootless Docker comes with the rootful one's package, which is then usually disabled."""
     if not is_present(host):
@@ -263,6 +266,7 @@ def docker_info(host: Snapshot) -> dict[str, Any] | None:
     return info
 
 
+@derived
 def gpus_flag_is_wired(host: Snapshot) -> bool:
     """Whether `docker run --gpus` works. dockerd looks for the toolkit once, as it starts."""
     hooks = [host.entry(path) for path in gpus_flag_hooks(host)]
@@ -317,6 +321,7 @@ def _needs(host: Snapshot) -> Iterator[Need]:
         yield Need(names, own, is_only_for_gpus=True)
 
 
+@derived
 def _data_folders(host: Snapshot) -> list[str]:
     usual, state = ENGINES["docker"].data_folders
     root = posixpath.normpath(str(effective_settings(host).get("data-root") or usual))
