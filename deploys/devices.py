@@ -5,11 +5,15 @@ from gpuready.operations import devices as operations
 
 
 @deploy("Injection")
-def injection() -> None:
-    """Goes before the toolkit, whose CDI mode starts no container until there is a spec."""
-    policy = current_policy()
-    if policy.devices.injection == "cdi":
+def spec_for_cdi_mode() -> None:
+    """Goes before the toolkit and the engines: that mode starts no container without a spec."""
+    if current_policy().devices.injection == "cdi":
         operations.cdi_spec(name="A CDI spec is written at boot and after a driver change")
+
+
+@deploy("Injection", needs=[spec_for_cdi_mode])
+def injection() -> None:
+    policy = current_policy()
     if policy.devices.injection and policy.toolkit is None:
         operations.injection_mode(name="config.toml has the injection mode")
 

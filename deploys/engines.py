@@ -1,6 +1,7 @@
 """The policy's container engines, each able to give containers GPUs."""
 
 from gpuready.collector.engine_table import ENGINES
+from gpuready.deploys.devices import spec_for_cdi_mode
 from gpuready.deploys.entrance import current_policy, deploy, run_if_deploy_file
 from gpuready.operations import devices, engine_setup
 from gpuready.operations import engines as operations
@@ -12,14 +13,13 @@ def deployable_engines() -> None:
     operations.deployable(name="The engines can be deployed to")
 
 
-@deploy("Engines", needs=[deployable_engines])
+@deploy("Engines", needs=[deployable_engines, spec_for_cdi_mode])
 def engines() -> None:
     policy = current_policy().engines
     if policy.named:
         operations.installed(name="The engines are installed")
     for engine in (ENGINES[name] for name in policy.named):
         engine_setup.step_of(engine)(name=f"{engine.title} can give containers GPUs")
-    # In cdi mode the spec is needed earlier, and the injection deploy has seen to it.
     if policy.podman and current_policy().devices.injection != "cdi":
         devices.cdi_spec(name="A CDI spec is written at boot and after a driver change")
 

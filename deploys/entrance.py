@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from pyinfra.api import Host
@@ -15,11 +15,10 @@ from gpuready.errors import InputError
 from gpuready.operations import guards, settle
 from gpuready.policy.host import HostPolicy
 from gpuready.runner.consent import Consent
-from gpuready.runner.host_data import GivenPolicy, as_deploy_error, policy_for, time_limit_of
+from gpuready.runner.host_data import GivenPolicy, as_deploy_error, policy_for, terms_of
 from gpuready.runner.session import Session
 from gpuready.runner.site_operations import SiteOperation
 from gpuready.runner.steps import is_step
-from gpuready.runner.terms import stock_terms
 
 Definition = Callable[[], object]
 """Adds operations to the host that pyinfra is working on."""
@@ -122,8 +121,7 @@ def _session(host: Host, given: GivenPolicy | None) -> Session:
             f"{host.name} has no policy: set gpuready_policy in the inventory,"
             " or pass --data gpuready_policy=FILE"
         )
-    terms = replace(stock_terms(), time_limit=time_limit_of(host))
-    return Session(host, policy, Consent.from_data(host.data.get), terms=terms)
+    return Session(host, policy, Consent.from_data(host.data.get), terms=terms_of(host))
 
 
 def _define(

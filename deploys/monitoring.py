@@ -11,11 +11,10 @@ def runnable_timer() -> None:
         steps.has_gpuready(timer, name="gpuready is on the host")
 
 
-@deploy("Monitoring")
+@deploy("Monitoring", needs=[runnable_timer])
 def monitoring() -> None:
     timer = current_policy().monitoring.timer
     if timer and timer.enabled:
-        steps.has_gpuready(timer, name="The timer has its program")
         steps.timer(timer, name="The metrics timer runs")
     elif timer:
         steps.no_timer(timer, name="There is no metrics timer")

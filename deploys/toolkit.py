@@ -1,12 +1,13 @@
 """The NVIDIA Container Toolkit: four packages at one version, and config.toml."""
 
+from gpuready.deploys.devices import spec_for_cdi_mode
 from gpuready.deploys.entrance import current_policy, deploy, run_if_deploy_file
 from gpuready.model.engines.toolkit import toolkit_packages
 from gpuready.operations import toolkit as operations
 from gpuready.operations.packages import orders as packages
 
 
-@deploy("Toolkit")
+@deploy("Toolkit", needs=[spec_for_cdi_mode])
 def toolkit() -> None:
     policy = current_policy().toolkit
     if policy is None:

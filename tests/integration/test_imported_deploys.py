@@ -10,7 +10,10 @@ from pyinfra.operations import server
 
 import gpuready
 from gpuready.deploys import entrance
+from gpuready.deploys.engines import engines
 from gpuready.deploys.site import DEPLOYS
+from gpuready.deploys.toolkit import toolkit
+from gpuready.findings import Finding, Outcome, Severity
 from gpuready.operations import files
 from gpuready.runner.session import Session
 from tests.support.rolling import Bench
@@ -141,6 +144,14 @@ def test_every_deploy_by_itself_is_a_whole_run(bench, deploy):
     assert "the host is locked" in first and "run what is on disk" in last
 
 
+@pytest.mark.parametrize("deploy", [toolkit, engines])
+def test_a_deploy_by_itself_writes_the_spec_that_cdi_mode_needs(bench, deploy):
+    policy = {"toolkit": {}, "engines": {"podman": {}}, "devices": {"injection": "cdi"}}
+    host = prepared(bench, deploy, gpuready_policy=policy)
+    names = [min(host.state.op_meta[each].names) for each in host.op_hash_order]
+    assert sum("A CDI spec is written" in name for name in names) == 1
+
+
 def test_a_policy_is_a_path_or_data_and_has_its_overrides(bench, tmp_path):
     def count(**given):
         host = prepared(bench, lambda: gpuready.run(**given), {"big": (["gpu01"], {})})
@@ -173,3 +184,40 @@ def test_host_data_sets_the_time_limit(bench):
     assert bench.last_request["time_limit"] == 90
     with pytest.raises(DeployError, match="'soon' is not a number of seconds"):
         prepared(bench, gpuready.deploy, gpuready_time_limit="soon")
+
+
+def containers_start(bench, **outcomes):
+    """By the text of the first file."""
+
+    def trial(host, target, is_drained):
+        outcome = Outcome(outcomes[texts(bench)[0]])
+        return [Finding("verify.docker", outcome, Severity.HIGH, "no container starts")]
+
+    bench.trial = trial
+
+
+def test_a_change_after_which_no_container_starts_fails_its_host_in_later_runs_too(bench):
+    containers_start(bench, old="pass", new="fail")
+    assert not pyinfra(bench, writes(bench, "first"))
+    assert not pyinfra(bench, writes(bench, "first"))
+    assert pyinfra(bench, writes(bench, "first"), gpuready_verify="false")
+
+
+@pytest.mark.parametrize("before", ["fail", "skip"])
+def test_what_did_not_work_before_one_deploy_is_only_logged(bench, caplog, before):
+    containers_start(bench, old=before, new="fail")
+    assert pyinfra(bench, writes(bench, "first"))
+    assert "left: the host fails its verification" in caplog.text
+
+
+def test_a_host_that_needs_nothing_is_not_verified(bench):
+    containers_start(bench)
+    bench.fake.write("/etc/first.conf", "new")
+    assert pyinfra(bench, writes(bench, "first"))
+
+
+def test_one_deploy_does_not_close_an_apply_that_failed_its_gate(bench):
+    bench.files = {"/etc/docker/daemon.json": "{"}
+    assert bench.apply().status == "failed"
+    assert not pyinfra(bench, writes(bench, "first"))
+    assert bench.history.latest.state == "unfinished"

@@ -20,6 +20,7 @@ from gpuready.runner.session import Session
 from gpuready.suite.catalogue import load_checks
 from gpuready.suite.run import Suite
 from gpuready.suite.waivers import load_waivers
+from tests.support.cri import make_node
 from tests.support.holders import Holders
 from tests.support.kubernetes import KUBECTL
 from tests.support.rolling import Bench, Killed
@@ -286,27 +287,75 @@ def test_a_run_killed_before_any_command_is_finished_by_the_next(bench):
         assert backup.read_text() == before
 
 
-def test_under_stock_pyinfra_hosts_are_drained_in_turn_and_none_after_a_failure(bench):
-    state = State(Inventory((["a", "b", "c"], {})), Config(PARALLEL=3), check_for_changes=False)
+def under_stock_pyinfra(bench, names):
+    state = State(Inventory((list(names), {})), Config(PARALLEL=3), check_for_changes=False)
+    events = []
+    for name in names:
+        Session(bench.host(state, name), bench.target.policy, Consent(), events.append)
+    add_deploy(state, bench.deploy)
+    run_ops(state)
+    return state, events
+
+
+@pytest.mark.parametrize("failure", [Stop("it did not come back"), KeyError("a fault of ours")])
+def test_under_stock_pyinfra_hosts_are_drained_in_turn_and_none_after_a_failure(bench, failure):
     bench.drain_by_commands()
-    bench.files, disrupted, events = {}, [], []
+    bench.files, disrupted = {}, []
 
     def disrupt():
         disrupted.append(Session.current().host.name)
         gevent.sleep(0.01)
         if len(disrupted) == 2:
-            raise Stop("it did not come back")
+            raise failure
 
     bench.disruption = disrupt
-    for name in "abc":
-        Session(bench.host(state, name), bench.target.policy, Consent(), events.append)
-    add_deploy(state, bench.deploy)
-    run_ops(state)
+    state, events = under_stock_pyinfra(bench, "abc")
     first, second = disrupted
     assert bench.scheduler_saw() == [f"drain {first}", f"resume {first}", f"drain {second}"]
     assert any(f"failed on {second}" in event.summary for event in events)
     assert {host.name for host in state.failed_hosts} == {"a", "b", "c"} - {first}
     assert all(bench.folder.joinpath(f"state-{n}/lock").read_text() == "free\n" for n in "abc")
+
+
+def test_under_stock_pyinfra_a_restart_that_is_still_to_come_keeps_no_host_drained(bench):
+    bench.drain_by_commands()
+    note = "/run/gpuready/pending/docker.service"
+    bench.fake.write(note, "")
+    bench.files = {note: ""}
+    bench.disruption = lambda: bench.fake.write(note, f"{'1' * 32}\nrestart - - {DAEMON_JSON}\n")
+    with mock.patch("gpuready.operations.services.brought_up_to_date") as restarts:
+        restarts.side_effect = lambda context, will_reboot: restart(context)
+
+        def restart(context):
+            bench.fake.write(note, "")
+            context.forget_snapshot()
+            return ()
+
+        state, _ = under_stock_pyinfra(bench, "ab")
+    assert not state.failed_hosts
+    assert bench.scheduler_saw() == ["drain a", "resume a", "drain b", "resume b"]
+
+
+def drain_by_kubectl(bench, kubernetes, name):
+    kubectl = [str(KUBECTL), f"--cache-dir={kubernetes.folder}/cache"]
+    settings = {"kubectl": kubectl, "kubeconfig": str(kubernetes.kubeconfig)}
+    bench.policy = json.dumps({"rollout": {"drain": {"kubernetes": settings, "node_name": name}}})
+
+
+@pytest.mark.parametrize("has_joined", [False, True])
+def test_only_a_host_that_has_yet_to_join_may_be_unknown_to_its_cluster(
+    bench, kubernetes, has_joined
+):
+    drain_by_kubectl(bench, kubernetes, "newcomer")
+    if has_joined:
+        make_node(bench.fake)
+    disrupts(bench)
+    run = bench.apply()
+    assert ("not found" in why(run)) == has_joined
+    assert (bench.scheduler_saw(), run.history.drained) == (
+        [] if has_joined else ["disrupt"],
+        False,
+    )
 
 
 @pytest.mark.parametrize("cordoned", [False, True])
@@ -315,9 +364,7 @@ def test_a_change_is_made_while_a_real_cluster_has_the_node_cordoned(bench, kube
     kubernetes.add_node(name)
     if cordoned:
         kubernetes.kubectl("cordon", name)
-    kubectl = [str(KUBECTL), f"--cache-dir={kubernetes.folder}/cache"]
-    settings = {"kubectl": kubectl, "kubeconfig": str(kubernetes.kubeconfig)}
-    bench.policy = json.dumps({"rollout": {"drain": {"kubernetes": settings, "node_name": name}}})
+    drain_by_kubectl(bench, kubernetes, name)
     seen = []
 
     def look():

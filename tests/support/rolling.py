@@ -47,7 +47,11 @@ class Bench:
         self._runs = 0
         monkeypatch.setattr("tempfile.tempdir", str(self.folder))
         monkeypatch.setattr("gpuready.runner.session.take_snapshot", self._snapshot)
+        monkeypatch.setattr("gpuready.runner.host_data.trial", self._trial_under_pyinfra)
         self.start_another_controller()
+
+    def _trial_under_pyinfra(self, suite, time_limit, *arguments):
+        return self.trial(*arguments) if self.trial else []
 
     def start_another_controller(self, *, first_dies=False):
         if first_dies and lock._THIS_PROCESS._file:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuready.drain.running import ANSWER_SECONDS, failure, outlast, output_of, run
-from gpuready.drain.scheduler import DrainError, DrainTimedOut, NodeState
+from gpuready.drain.scheduler import DrainError, DrainTimedOut, NodeState, UnknownNode
 from gpuready.policy.rollout import DrainPolicy, KubernetesDrain
 from gpuready.text.escaping import some
 
@@ -147,7 +147,12 @@ class Kubernetes:
             raise DrainError(f"someone returned {self.node} to service while it was draining")
 
     def _node(self) -> Object:
-        return self._get("node", self.node, "--show-managed-fields")
+        try:
+            return self._get("node", self.node, "--show-managed-fields")
+        except DrainError as error:
+            if f'nodes "{self.node}" not found' in str(error):
+                raise UnknownNode(error) from None
+            raise
 
     def _get(self, *words: str) -> Object:
         what = f"kubectl get {words[0]}"

@@ -15,6 +15,10 @@ class DrainTimedOut(DrainError):
     """Work is still there. Nothing was forced, and the node is still closed to new work."""
 
 
+class UnknownNode(DrainError):
+    """The cluster answered, and has no node of this name."""
+
+
 class Scheduler(Protocol):
     @property
     def node(self) -> str:

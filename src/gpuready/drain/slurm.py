@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from gpuready.drain.running import outlast, output_of
-from gpuready.drain.scheduler import DrainError, DrainTimedOut, NodeState
+from gpuready.drain.scheduler import DrainError, DrainTimedOut, NodeState, UnknownNode
 from gpuready.policy.rollout import DrainPolicy, SlurmDrain
 from gpuready.text.escaping import some
 
@@ -151,7 +151,12 @@ class Slurm:
         return node.fault or ("has not registered since its reboot" if is_stale else None)
 
     def _show(self) -> _Node:
-        text = self._ask("scontrol", "show", "node", self.node)
+        try:
+            text = self._ask("scontrol", "show", "node", self.node)
+        except DrainError as error:
+            if f"Node {self.node} not found" in str(error):
+                raise UnknownNode(error) from None
+            raise
         # ALL and the name of a node set stand for many nodes.
         if re.findall(r"^NodeName=(\S+)", text, re.MULTILINE) != [self.node]:
             raise DrainError(f"scontrol does not show {self.node} as one node")

@@ -19,7 +19,7 @@ from gpuready.remote.unreachable import fix_for
 from gpuready.rollout import deploys, rollback
 from gpuready.runner import closing
 from gpuready.runner.consent import Consent
-from gpuready.runner.endings import Stop
+from gpuready.runner.endings import reason_for
 from gpuready.runner.session import Session
 from gpuready.runner.terms import Terms, Trial
 from gpuready.runs.history import new_run_id
@@ -132,10 +132,10 @@ class Runner:
                     run.history = session.records.history
         except Unknown as error:
             [run.unreachable] = unreachable(run.name, str(error), fix_for(error)).findings
-        except (Stop, DeployError) as error:
+        except DeployError as error:
             record(Event.masked("stopped", str(error)))
         except Exception as error:  # One host must not cost the report on the others.
-            record(Event.masked("stopped", f"internal error: {error!r}"))
+            record(Event.masked("stopped", reason_for(error)))
         return run
 
 

@@ -23,7 +23,7 @@ def close(session: Session) -> None:
             session.events.tell(Event("change", f"finish and audit the change of run {record.id}"))
         _resume(session)
         return
-    if record and _is_gated(session):
+    if record:
         _refuse(_objections(session, record))
         _refuse(_trial_objections(session, record))
     _resume(session)
@@ -55,7 +55,9 @@ def end_turn(session: Session) -> None:
     progress = session.progress
     if session.executing and len(session.host.state.inventory) > 1 and progress.is_drained:
         now = session.snapshots.caught_up()
-        _refuse(session.gate.regressions(progress.before_disruption or {}, now))
+        broken = session.gate.regressions(progress.before_disruption or {}, now)
+        # The restarts come with the run's last step.
+        _refuse(session.gate.without_awaited(broken))
         if not progress.was_drained:
             draining.resume(session)
         progress.is_drained = False
@@ -83,36 +85,40 @@ def _no_longer_deferred(session: Session) -> Record | None:
     return last if waited and not session.progress.has_deferred else None
 
 
-def _is_gated(session: Session) -> bool:
-    was_disrupted = session.progress.before_disruption is not None
-    return session.terms.is_rollout or was_disrupted or session.records.history.drained
-
-
 def _objections(session: Session, record: Record) -> list[Finding]:
+    is_drained = session.records.history.drained
+    was_disrupted = session.progress.before_disruption is not None
+    if not (session.terms.is_rollout or record.ran_every_deploy or was_disrupted or is_drained):
+        return []  # One deploy may leave work for the next, and no scheduler waits for this host.
     gate, now = session.gate, session.snapshots.caught_up()
     if session.progress.has_deferred:
         return gate.without_awaited(gate.regressions(record.outcomes, now))
-    finishes_such_a_run = record.ran_every_deploy and session.records.history.drained
-    if session.terms.is_rollout or finishes_such_a_run:
+    if session.terms.is_rollout or (record.ran_every_deploy and is_drained):
         return gate.objections(record.outcomes, now)
     return gate.regressions(record.outcomes, now)
 
 
 def _trial_objections(session: Session, record: Record) -> list[Finding]:
     session.trial_findings = session.try_out()
-    # What could not be tried before may well fail until deferred work is done.
-    excused = (Outcome.FAIL, Outcome.SKIP) if session.progress.has_deferred else (Outcome.FAIL,)
-    return [
-        each
-        for each in session.trial_findings
-        if each.outcome is Outcome.FAIL and record.trial_outcomes.get(each.id) not in excused
-    ]
+    # What could not be tried before may well fail until deferred work, or another deploy, is done.
+    is_complete = session.terms.is_rollout and not session.progress.has_deferred
+    excused = (Outcome.FAIL,) if is_complete else (Outcome.FAIL, Outcome.SKIP)
+    failures = [each for each in session.trial_findings if each.outcome is Outcome.FAIL]
+    objections = [each for each in failures if record.trial_outcomes.get(each.id) not in excused]
+    if failures and not (objections or session.terms.is_rollout):
+        # pyinfra ends with no report that would show them.
+        said = f"the host fails its verification, and did not pass it before ({_listed(failures)})"
+        session.events.tell(Event.masked("left", said))
+    return objections
 
 
 def _refuse(objections: Sequence[Finding]) -> None:
     if objections:
-        said = some((f"{each.id}: {each.message}" for each in objections), separator="; ")
-        raise Stop(f"the audit after the change failed ({said})")
+        raise Stop(f"the audit after the change failed ({_listed(objections)})")
+
+
+def _listed(findings: Sequence[Finding]) -> str:
+    return some((f"{each.id}: {each.message}" for each in findings), separator="; ")
 
 
 def _resume(session: Session) -> None:

@@ -20,12 +20,13 @@ class Consent:
 
     @classmethod
     def from_data(cls, lookup: Callable[[str], object]) -> "Consent":
-        given = {}
-        for field in fields(cls):
-            value = lookup(f"gpuready_{field.name}")
-            try:
-                # Inventories often hold text, and the text "false" must not allow a reboot.
-                given[field.name] = _BOOLEAN.validate_python(value or False)
-            except ValidationError:
-                raise InputError(f"gpuready_{field.name}: {value!r} is not true or false") from None
-        return cls(**given)
+        return cls(*(switch(lookup, f"gpuready_{field.name}") for field in fields(cls)))
+
+
+def switch(lookup: Callable[[str], object], key: str, *, default: bool = False) -> bool:
+    """Inventories often hold text, and the text "false" must not allow a reboot."""
+    value = lookup(key)
+    try:
+        return default if value in (None, "") else _BOOLEAN.validate_python(value)
+    except ValidationError:
+        raise InputError(f"{key}: {value!r} is not true or false") from None

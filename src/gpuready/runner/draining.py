@@ -5,9 +5,14 @@ from contextlib import contextmanager
 
 import gevent
 
-from gpuready.drain import DrainError, DrainTimedOut, Scheduler, scheduler_of
+from gpuready.drain import DrainError, DrainTimedOut, Scheduler, UnknownNode, scheduler_of
 from gpuready.errors import Unknown
+from gpuready.evidence.snapshot import Snapshot
+from gpuready.model.cluster import slurm
+from gpuready.model.cluster.kubelet import has_joined
+from gpuready.model.devices.containers import running_containers
 from gpuready.model.host.boot_id import boot_id
+from gpuready.model.host.units import live_unit
 from gpuready.model.usage.holders import gpu_work
 from gpuready.runner import opening
 from gpuready.runner.endings import Deferred, Stop
@@ -49,7 +54,7 @@ def resume(session: Session) -> None:
     if not (drain := session.policy.rollout.drain):
         raise Stop(
             "an earlier run drained this host, and the policy no longer has rollout.drain to"
-            " return it to service"
+            " return it to service. Put that back for one run"
         )
     if not session.executing:
         session.events.tell(Event("change", "return the host to service, if it passes its audit"))
@@ -83,8 +88,15 @@ def _drain(session: Session) -> None:
         return
     opening.note(session, summary)
     with _holding_the_lock(session, summary):
+        try:
+            state, is_noted = scheduler.state(), session.records.history.drained
+        except UnknownNode:
+            if _may_run_jobs(session.snapshots.current):
+                raise
+            said = f"{scheduler.node} has not joined the cluster, so there is nothing to drain"
+            session.events.tell(Event("change", said))
+            return
         # Noted first, so that the next run resumes what an interrupted one drained.
-        state, is_noted = scheduler.state(), session.records.history.drained
         if state == "in-service" or (state == "drained-by-us" and not is_noted):
             _note_drained_in(session, boot_id(session.snapshots.current))
         try:
@@ -92,6 +104,12 @@ def _drain(session: Session) -> None:
         except DrainTimedOut as error:
             raise Deferred(f"the drain timed out, and nothing was forced: {error}") from None
     session.snapshots.forget()
+
+
+def _may_run_jobs(host: Snapshot) -> bool:
+    """Then a name that the cluster does not know is a mistake in the name."""
+    slurmd = live_unit(host, slurm.UNIT)
+    return has_joined(host) or bool(slurmd and slurmd.is_active) or bool(running_containers(host))
 
 
 def _note_drained_in(session: Session, boot: str | None) -> None:

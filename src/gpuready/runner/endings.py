@@ -1,5 +1,7 @@
 """The two ways in which one host's changes end early. Other hosts go on."""
 
+from gpuready.errors import Unknown
+
 
 class Stop(Exception):
     """Something is wrong, and the host has failed."""
@@ -7,3 +9,8 @@ class Stop(Exception):
 
 class Deferred(Exception):
     """The host is busy, and the rest of its changes wait for a later run."""
+
+
+def reason_for(error: Exception) -> str:
+    """A fault in gpuready itself also fails only its host."""
+    return str(error) if isinstance(error, Stop | Unknown) else f"internal error: {error!r}"

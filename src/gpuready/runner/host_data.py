@@ -1,8 +1,10 @@
 """What a host's data says under stock pyinfra, where gpuready has no command line."""
 
+import functools
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,9 @@ from gpuready.errors import InputError
 from gpuready.inventory.policies import Policies
 from gpuready.inventory.target import POLICY_KEY
 from gpuready.policy.host import HostPolicy
-from gpuready.runner.terms import TIME_LIMIT
+from gpuready.remote.verification import trial
+from gpuready.runner.consent import switch
+from gpuready.runner.terms import TIME_LIMIT, Terms, stock_terms
 
 GivenPolicy = str | os.PathLike[str] | Mapping[str, Any]
 """A policy file's path, or what such a file would hold."""
@@ -41,6 +45,14 @@ def time_limit_of(host: Host) -> int:
     if not (given.isdecimal() and int(given)):
         raise InputError(f"gpuready_time_limit: {given!r} is not a number of seconds")
     return int(given)
+
+
+def terms_of(host: Host) -> Terms:
+    """Raises InputError."""
+    terms = replace(stock_terms(), time_limit=time_limit_of(host))
+    if not switch(host.data.get, "gpuready_verify", default=True):
+        return terms
+    return replace(terms, trial=functools.partial(trial, terms.suite, terms.time_limit))
 
 
 @contextmanager

@@ -11,11 +11,10 @@ from pyinfra.api import Host, State, operation
 from pyinfra.api.arguments import ConnectorArguments
 from pyinfra.api.command import PyinfraCommand
 
-from gpuready.errors import Unknown
 from gpuready.policy.host import HostPolicy
 from gpuready.runner import closing, draining, opening, pyinfra_output
 from gpuready.runner.context import Context
-from gpuready.runner.endings import Deferred, Stop
+from gpuready.runner.endings import Deferred, reason_for
 from gpuready.runner.session import Session
 from gpuready.runner.turns import turns_of
 from gpuready.runs.outcome import Event
@@ -53,9 +52,9 @@ class Change(PyinfraCommand):
             self._make()
         except Deferred as reason:
             session.halt(str(reason))
-        except (Stop, Unknown) as error:
+        except Exception as error:
             session.snapshots.forget()
-            closing.abandon(session, str(error))
+            closing.abandon(session, reason_for(error))
             return False
         if not self._self_contained:
             session.snapshots.forget()
@@ -163,8 +162,8 @@ def _commands(
             yield from _while_allowed(session, changes())
         if not progress.stop:
             afterwards(session)
-    except (Stop, Unknown) as error:
-        closing.abandon(session, str(error))
+    except Exception as error:  # pyinfra would leave every host locked, and the others waiting.
+        closing.abandon(session, reason_for(error))
     if progress.stop and session.executing:
         yield Failure()
     if session.agenda.before_reboot.keys() - had_to_wait:
