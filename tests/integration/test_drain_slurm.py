@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import gevent
 import pytest
 
-from gpuready.drain import DrainError, DrainTimedOut, scheduler_for
+from gpuready.drain import DrainError, DrainTimedOut, UnknownNode, scheduler_for
 from gpuready.policy.rollout import DrainPolicy
 from tests.support.slurm import Slurm
 from tests.support.sshd import wait_for
@@ -134,8 +134,8 @@ def test_a_node_whose_slurmd_never_answered_is_not_resumed(slurm):
     assert slurm.node("silent")[1] == OURS
 
 
-@pytest.mark.parametrize("name", ["gpu99", "ALL"])
-def test_a_name_that_is_not_one_node_drains_nothing(slurm, name):
-    with pytest.raises(DrainError, match=name):
+@pytest.mark.parametrize("name, error", [("gpu99", UnknownNode), ("ALL", DrainError)])
+def test_a_name_that_is_not_one_node_drains_nothing(slurm, name, error):
+    with pytest.raises(error, match=name):
         scheduler(name).drain()
     assert slurm.node("gpu01") == ("idle", "none")

@@ -16,6 +16,12 @@ def _put_in_effect(context: Context) -> Iterator[Change]:
     context.catch_up()
     yield from services.brought_up_to_date(context, will_reboot=reboot.will_happen(context))
     yield from reboot.if_needed(context)
+    known = len(context.agenda.cured_by_reboot)
+    for changes in context.agenda.with_final_driver:
+        context.catch_up()
+        yield from changes()
+    if any(reasons(context.snapshot) for reasons in context.agenda.cured_by_reboot[known:]):
+        yield from reboot.if_needed(context)
 
 
 settled = last_step(_put_in_effect)

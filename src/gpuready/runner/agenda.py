@@ -1,6 +1,6 @@
 """What the earlier steps of a run leave for the later ones: installs, restarts and reboots."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,6 +34,8 @@ class Agenda:
     cured_by_reboot: list[Shortfall] = field(default_factory=list)
     before_reboot: dict[str, Callable[[], None]] = field(default_factory=dict)
     """Work that breaks a running host, by its description. It is done only if a reboot follows."""
+    with_final_driver: list[Callable[[], Iterable[Any]]] = field(default_factory=list)
+    """Each yields the changes that wait for the driver which the restarts or the reboot bring."""
 
     def service(self, unit: str) -> Service:
         return self.services.setdefault(unit, Service())

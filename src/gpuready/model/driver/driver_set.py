@@ -38,7 +38,8 @@ def own_packages(host: Snapshot) -> list[Package]:
 
 
 def held_with_driver(host: Snapshot) -> list[Package]:
-    return own_packages(host) + held_with_kernel(host)
+    """Without the kernel, whose hold has a step of its own."""
+    return own_packages(host) + list(filter(is_of_driver_set, held_with_kernel(host)))
 
 
 def held_with_kernel(host: Snapshot) -> list[Package]:

@@ -158,7 +158,7 @@ class Choice:
                 [*request, *tools, *self._tools],
                 movable.__contains__,
                 functools.partial(driver_set.is_held_with, chosen.version),
-                also_held=[name for name in kernels if not installed[name].held],
+                kernel_holds=[name for name in kernels if not installed[name].held],
                 driver_version=chosen.module.version,
                 objection=functools.partial(judge, host, chosen, cure),
                 cure=cure,

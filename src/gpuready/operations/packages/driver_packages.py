@@ -7,9 +7,9 @@ from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.driver import driver, driver_set, fabric
 from gpuready.model.families import family
 from gpuready.model.host.system import runs_systemd
-from gpuready.model.software.packages import Package
+from gpuready.model.software.packages import Package, installed_packages
 from gpuready.operations.boot.reboot import next_kernel
-from gpuready.operations.packages import driver_build, repositories, trial_build
+from gpuready.operations.packages import driver_build, kernel_holds, repositories, trial_build
 from gpuready.operations.packages import orders as packages
 from gpuready.operations.packages.driver_choice import Choice
 from gpuready.operations.packages.transaction import Catalogue, Sources, Transaction
@@ -93,10 +93,9 @@ def _installed(context: Context, policy: DriverPolicy) -> Iterator[Change]:
     if order and need:
         yield from repositories.written(context, order.sources)
         yield from _tried(context, order, need, may_install=True)
-        for remark in _about_kernel_holds(context.snapshot, order):
-            context.leave(remark)
+        needs_reboot = _needs_reboot(context.snapshot, order, need)
         yield from changed(
-            context, order, needs_reboot=_needs_reboot(context.snapshot, order, need)
+            context, order, needs_reboot=needs_reboot, install=_install_with_kernel_holds
         )
 
 
@@ -110,19 +109,9 @@ def _tried(
         yield from trial_build.passed(context, order, may_install=may_install)
 
 
-def _about_kernel_holds(host: Snapshot, order: packages.Order) -> Iterator[str]:
-    """A DKMS host needs none for long. They are not released, since they may be the site's."""
-    if order.resolved is None or order.resolved.transaction.build != "dkms":
-        return
-    system, transaction = family(host), order.resolved.transaction
-    for name in system.kernel_metapackages([p.name for p in driver_set.held_with_kernel(host)]):
-        yield f"a module that DKMS builds needs no hold on {name}: release it, unless it is yours"
-    if names := transaction.also_held:
-        headers = [system.headers_metapackage(name) for name in names]
-        yield (
-            f"{', '.join(names)} is held, since its next kernel would have no headers. To get"
-            f" kernel updates again, run `{system.update_command([*names, *headers])}`"
-        )
+def _install_with_kernel_holds(context: Context, order: packages.Order) -> None:
+    kernel_holds.note(context, order.kernel_holds)
+    packages.install(context, order)
 
 
 def _replaces(host: Snapshot, order: packages.Order, need: _Need) -> bool:
@@ -214,4 +203,8 @@ def _order(context: Context, policy: DriverPolicy, need: _Need) -> packages.Orde
     target = str(policy.version or "the newest that suits")
     expected = {each.name: target for each in driver.driver_packages(host) if need.is_new}
     patterns = [*_PATTERNS, *family(host).build_packages]
-    return packages.Order(DRIVER, need.reason, sources, patterns, choose, expected=expected)
+    order = packages.Order(DRIVER, need.reason, sources, patterns, choose, expected=expected)
+    if need.is_new and build == "prebuilt":
+        loose = [name for name, each in installed_packages(host).items() if not each.held]
+        order.expected_kernel_holds = family(host).kernel_metapackages(loose)
+    return order

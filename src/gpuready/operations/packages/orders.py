@@ -47,6 +47,7 @@ class Order:
     verb: str = "install"
     expected: Mapping[str, str] = field(default_factory=dict)
     """What a plan can say of each package's new version without the package manager."""
+    expected_kernel_holds: Sequence[str] = ()
     resolved: Resolved | None = None
     """Set once it is downloaded or, in a plan, if the host's package lists tell."""
     reserved: Counter[str] = field(default_factory=Counter)
@@ -58,6 +59,11 @@ class Order:
     @property
     def driver_version(self) -> Version | None:
         return Version.find(self.resolved.transaction.driver_version) if self.resolved else None
+
+    @property
+    def kernel_holds(self) -> Sequence[str]:
+        resolved = self.resolved
+        return resolved.transaction.kernel_holds if resolved else self.expected_kernel_holds
 
     @property
     def title(self) -> str:
@@ -123,10 +129,10 @@ def commit(context: Context, transaction: Transaction) -> None:
     release = sorted(filter(transaction.may_change, touched - set(hold)))
     for sentence in listing.sentences(family(host), moves):
         context.note(sentence)
-    if transaction.also_held:
-        context.note(f"hold {', '.join(transaction.also_held)}")
+    if transaction.kernel_holds:
+        context.note(f"hold {', '.join(transaction.kernel_holds)}")
     try:
-        manager(context).commit(context, transaction, [*hold, *transaction.also_held], release)
+        manager(context).commit(context, transaction, [*hold, *transaction.kernel_holds], release)
     finally:
         context.forget_snapshot()
 
@@ -188,7 +194,12 @@ def recovery(context: Context) -> Iterator[Change]:
 @step
 def held(context: Context, packages: Callable[[Snapshot], Iterable[Package]]) -> Iterator[Change]:
     """Neither a routine upgrade nor an automatic one moves these packages."""
-    if names := [package.name for package in packages(context.snapshot) if not package.held]:
+    loose = [package.name for package in packages(context.snapshot) if not package.held]
+    yield from holds_set(context, loose)
+
+
+def holds_set(context: Context, names: Sequence[str]) -> Iterator[Change]:
+    if names:
         if tools := manager(context).needed_for_holds(context.snapshot):
             yield from from_distribution(context, tools)
         yield from holds_changed(context, names, [])
@@ -236,7 +247,7 @@ def _forecast(context: Context, order: Order) -> list[str]:
         except Stop:
             pass  # What the lists lack may be on offer once they are refreshed.
     if order.resolved:
-        holds = [f"hold {name}" for name in order.resolved.transaction.also_held]
+        holds = [f"hold {name}" for name in order.kernel_holds]
         lines = [*listing.table(family(host), order.resolved.moves), *holds]
         return [*lines, "This is by the host's package lists, which apply refreshes first."]
     installed = installed_packages(host)

@@ -90,7 +90,7 @@ class Transaction:
     """The installed packages that it is meant to replace."""
     holds: Callable[[Package], bool] = lambda _: False
     """Which of the packages that it names or moves end up held."""
-    also_held: Sequence[str] = ()
+    kernel_holds: Sequence[str] = ()
     sources: Sources = field(default_factory=Sources)
     catalogue: Catalogue = Catalogue()
     objection: Callable[[Sequence[Move]], str | None] = lambda _: None

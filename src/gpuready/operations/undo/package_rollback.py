@@ -54,11 +54,10 @@ def restored(
 
     # A package that moves gets its hold in its own transaction.
     now = installed_packages(host)
-    with_kernel = {each.name for each in driver_set.held_with_kernel(host)}
     staying = [
         each
         for each in before
-        if (driver_set.is_of_driver_set(each) or _is_of_toolkit(each) or each.name in with_kernel)
+        if (driver_set.is_of_driver_set(each) or _is_of_toolkit(each))
         and (current := now.get(each.name))
         and current.version == each.version
         and current.held != each.held
