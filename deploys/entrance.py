@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any, Protocol
 
 from pyinfra.api import Host
@@ -13,10 +14,12 @@ from pyinfra.context import ctx_host
 
 from gpuready.errors import InputError
 from gpuready.operations import guards, settle
+from gpuready.operations.declared import declared_in
 from gpuready.policy.host import HostPolicy
 from gpuready.runner.consent import Consent
 from gpuready.runner.host_data import GivenPolicy, as_deploy_error, policy_for, terms_of
 from gpuready.runner.session import Session
+from gpuready.runner.setting import Setting
 from gpuready.runner.site_operations import SiteOperation
 from gpuready.runner.steps import is_step
 
@@ -106,6 +109,13 @@ def run_if_deploy_file(module_name: str, *deploys: Definition) -> None:
 
 def current_policy() -> HostPolicy:
     return Session.current().policy
+
+
+def add_settings(package: ModuleType, *, preconditions: bool = False) -> None:
+    """The steps in a folder of `operations` that the policy asks for."""
+    for each in ctx_host.get().loop(declared_in(package, Setting)):
+        if each.is_precondition == preconditions and each.is_asked(current_policy()):
+            each.step(name=each.name)
 
 
 def _session(host: Host, given: GivenPolicy | None) -> Session:

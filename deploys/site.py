@@ -9,7 +9,7 @@ from gpuready.deploys.kernel import kernel
 from gpuready.deploys.mig import fitting_mig, mig
 from gpuready.deploys.monitoring import monitoring, runnable_timer
 from gpuready.deploys.mps import attainable_sharing, mps
-from gpuready.deploys.node import node, time_service_at_hand
+from gpuready.deploys.node import node, possible_node
 from gpuready.deploys.packages import packages
 from gpuready.deploys.selinux import selinux
 from gpuready.deploys.systemd import systemd
@@ -23,7 +23,7 @@ DEPLOYS = (
     attainable_sharing,
     runnable_timer,
     packages,
-    time_service_at_hand,
+    possible_node,
     driver,
     gpu_settings,
     mig,

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from gpuready.checks.common.each_gpu import ANSWERS, NO_REPORT, each_gpu, reported_gpus
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, check, failed, passed, unknown, warned
-from gpuready.model.hardware.gpu_settings import ecc_mode, power_limits
+from gpuready.model.hardware.gpu_settings import POWER_LIMIT_SERVICE, ecc_mode, power_limits
 from gpuready.model.host.units import unit_files
 from gpuready.parsers.nvidia_smi import SmiGpu
 from gpuready.policy.host import HostPolicy
-from gpuready.policy.system import POWER_LIMIT_SERVICE
 from gpuready.wanted.units import unit_path
 
 _SERVER_BRANDS = ("NVIDIA", "Tesla")

@@ -11,7 +11,8 @@ from gpuready.model.host.sysctl import sysctl_at_boot, sysctl_now
 from gpuready.model.host.system import in_container
 from gpuready.parsers.modprobe import module_name
 from gpuready.policy.host import HostPolicy
-from gpuready.wanted import host_settings as wanted
+from gpuready.wanted import kernel_modules as wanted_modules
+from gpuready.wanted import sysctls as wanted_sysctls
 
 
 @check(
@@ -24,7 +25,7 @@ from gpuready.wanted import host_settings as wanted
 )
 def modules(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """The modules of the policy and of the join are loaded, and load at boot."""
-    names = wanted.modules(policy)
+    names = wanted_modules.modules(policy)
     for name in names:
         if where := kept_out_by(host, name):
             yield failed(f"{where} keeps {name} from loading", "# Take that line out.")
@@ -47,7 +48,7 @@ def modules(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
 )
 def sysctls(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """The sysctls of the policy and of the join are in effect, and are set at boot."""
-    for each in wanted.sysctls(host, policy):
+    for each in wanted_sysctls.sysctls(host, policy):
         path, at_boot = sysctl_at_boot(host, each.name)
         if not each.is_met_by(at_boot):
             says = f"{path} sets it to {at_boot}" if path else "no file in sysctl.d sets it"

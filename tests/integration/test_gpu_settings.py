@@ -1,79 +1,81 @@
-"""The power limit and the ECC mode, set by the shell against a stand-in nvidia-smi."""
+"""The power limit and the ECC mode: applied, applied again and rolled back, by real scripts."""
 
 import json
 import re
 import sys
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
-from gpuready.operations import gpu_settings as operations
-from gpuready.policy.system import POWER_LIMIT_SERVICE
-from gpuready.runner.steps import step
-from gpuready.runner.undo import Rollback
-from gpuready.templates import render
-from tests.support import gpu_settings_standin
+from gpuready.deploys.gpu_settings import gpu_settings
+from gpuready.model.hardware.gpu_settings import POWER_LIMIT_SERVICE
+from gpuready.runner.steps import Change, step
+from tests.support import driver_states, gpu_settings_standin
+from tests.support.applying import Machine
 from tests.support.healthy_driver import BUS_IDS
 from tests.support.healthy_health import report
 from tests.support.holders import Holders
-from tests.support.mig import MigHost
 from tests.support.planning import plan, summaries
 
 LIMITED, NO_ECC = "gpus: {power_limit: 500}", "gpus: {ecc: off}"
-STATE = "/lab/settings.json"
+STATE = "/run/lab/settings.json"
+UNIT = f"/etc/systemd/system/{POWER_LIMIT_SERVICE}"
 
 
-class SettableHost(MigHost):
-    def __init__(self, host):
-        self.host = host
+class SettableMachine(Machine):
+    def __init__(self, host, monkeypatch):
+        super().__init__(host, monkeypatch, [gpu_settings])
         source = Path(gpu_settings_standin.__file__).read_text()
-        host.write("/lab/nvidia-smi", f"#!{sys.executable} -IS\n{source}", mode=0o755)
+        python = Path(sys.executable).resolve()
+        host.write("/run/lab/bin/nvidia-smi", f"#!{python} -IS\n{source}", mode=0o755)
         host.write(STATE, json.dumps({bus_id: {} for bus_id in BUS_IDS}))
+        self.on_start[POWER_LIMIT_SERVICE] = self._run_the_unit
+        self.reboots, self.has_driver = 0, True
+        monkeypatch.setattr("gpuready.runner.rebooting.reboot", self._reboot)
 
-    def refresh(self):
-        for index, values in enumerate(json.loads(self.host.read(STATE)).values()):
-            report(self.host, index, **values)
+    def after_script(self):
+        for index, values in enumerate(json.loads(self.fake.read(STATE)).values()):
+            if self.has_driver:
+                report(self.fake, index, **values)
 
-    def run(self, operation, policy=None, **consent):
-        return self._execute(operation, policy, lambda script: script, consent)
+    def _run_the_unit(self):
+        self.fake.remove("/run/lab/asked")
+        self._shell("gpu01", re.search("ExecStart=(.*)", self.fake.read(UNIT))[1])
 
-    def undo(self, which, remembered, **consent):
-        def changes(context):
-            with mock.patch.object(Rollback, "remembered", lambda _, name: remembered.get(name)):
-                yield from which.changes(context, Rollback(context))
-
-        return self.run(step(changes), **consent)
-
-    def start_unit(self):
-        unit = render(POWER_LIMIT_SERVICE, watts=500, after=[])
-        assert self.shell(re.search("ExecStart=(.*)", unit)[1]).returncode == 0
+    def _reboot(self, session):
+        self.reboots, self._kept = self.reboots + 1, None
+        self.fake.write(
+            STATE,
+            re.sub(r'"pending_ecc": ("\w+")', r'\g<0>, "current_ecc": \1', self.fake.read(STATE)),
+        )
+        self.after_script()
 
 
 @pytest.fixture
-def gpus(host):
-    return SettableHost(host)
+def machine(host, monkeypatch):
+    return SettableMachine(host, monkeypatch)
 
 
-def test_a_power_limit_is_set_by_its_unit(host, gpus):
+def test_a_power_limit_is_set_once_by_its_unit_and_goes_back(host, machine):
     assert "700 W; gpus.power_limit is 500" in host.only("gpus.power-limit", policy=LIMITED).message
-    events = plan(host, LIMITED)
-    assert f"start {POWER_LIMIT_SERVICE}" in summaries(events)
-    assert any("--power-limit=500" in each.diff for each in events)
-    assert not any(each.disruptive for each in events)
-    gpus.start_unit()
-    assert host.problems(LIMITED) == {}
+    machine.policy = LIMITED
+    run = machine.apply()
+    assert run.status == "changed" and not any(each.disruptive for each in run.events), run.events
+    snapshots = machine.snapshots
+    assert (machine.survey().events, machine.snapshots - snapshots) == ([], 1)
 
-
-def test_the_next_boot_must_set_the_limit_too(host, gpus):
-    gpus.start_unit()
-    path = f"/etc/systemd/system/{POWER_LIMIT_SERVICE}"
-    host.write(path, render(POWER_LIMIT_SERVICE, watts=5000, after=[]))
-    assert "is not enabled" in host.audit(LIMITED)["gpus.power-limit"].message
-    host.link(f"/etc/systemd/system/multi-user.target.wants/{POWER_LIMIT_SERVICE}", path)
+    host.replace(UNIT, "=500", "=5000")
     assert "does not set 500 W" in host.audit(LIMITED)["gpus.power-limit"].message
-    host.replace(path, "=5000", "=500")
-    assert host.audit(LIMITED)["gpus.power-limit"].outcome == "pass"
+    host.replace(UNIT, "=5000", "=500")
+
+    run = machine.roll_back()
+    assert run.status == "changed", run.events
+    assert (host.problems(), host.path(UNIT).exists()) == ({}, False)
+
+
+def test_a_unit_that_is_not_enabled_loses_the_limit(host):
+    host.write(UNIT, "[Service]\nExecStart=/usr/bin/env nvidia-smi --power-limit=700\n")
+    assert "is not enabled" in host.audit("gpus: {power_limit: 700}")["gpus.power-limit"].message
 
 
 def test_running_work_keeps_its_power_limit_without_consent(host):
@@ -91,30 +93,31 @@ def test_a_limit_that_cannot_be_set_changes_nothing(host):
     assert "nvidia-persistenced" in plan(host, LIMITED)[-1].summary
 
 
-def test_a_rollback_brings_back_each_gpus_limit(host, gpus):
-    gpus.start_unit()
-    found = {"power-limits": json.dumps(dict.fromkeys(BUS_IDS, 700))}
-    assert len(gpus.undo(operations.power_limit_undone, found)) == 1
-    assert host.problems() == {}
-    assert gpus.undo(operations.power_limit_undone, found) == []
-
-
-def test_the_ecc_mode_waits_for_a_reboot_and_can_be_taken_back(host, gpus):
-    assert "Pass --reboot" in summaries(plan(host, NO_ECC), "deferred")[0]
-
-    def set_mode(name):
-        return operations.ecc("disabled", name=name)
-
-    (change,) = gpus.run(set_mode, NO_ECC)
-    assert not change.disruptive
+def test_the_ecc_mode_waits_for_a_reboot_and_can_be_taken_back(host, machine):
+    machine.policy = NO_ECC
+    assert "Pass --reboot" in machine.apply().summaries("deferred")[0]
     assert "until the next reboot" in host.audit(NO_ECC)["gpus.ecc-mode"].message
-    assert gpus.run(set_mode, NO_ECC) == []
-    assert gpus.session.agenda.reboot_reasons(host.snapshot())
-    for index in (0, 1):
-        report(host, index, current_ecc="Disabled")
-    assert not gpus.session.agenda.reboot_reasons(host.snapshot())
-    assert host.problems(NO_ECC) == {}
+    assert (machine.apply(reboot=True).status, machine.reboots) == ("changed", 1)
+    assert machine.survey().events == []
 
-    gpus.undo(operations.ecc_undone, {"ecc-modes": json.dumps(dict.fromkeys(BUS_IDS, "enabled"))})
+    assert "Pass --reboot" in machine.roll_back().summaries("deferred")[0]
     assert "gets ECC enabled" in host.audit(NO_ECC)["gpus.ecc-mode"].message
-    assert gpus.session.agenda.reboot_reasons(host.snapshot())
+
+
+@pytest.mark.parametrize("mode, reboots", [("on", 0), ("off", 1)])
+def test_the_run_that_brings_the_driver_also_sees_to_the_ecc_mode(host, machine, mode, reboots):
+    answer, machine.has_driver = host.commands["nvidia-smi"], False
+    driver_states.smi_fails(host, "NVIDIA-SMI has failed")
+
+    @step
+    def loaded(context):
+        def load():
+            host.commands["nvidia-smi"], machine.has_driver = answer, True
+            context.run(":", purpose="load the driver")
+
+        yield Change("load the driver", load)
+
+    machine.deploys = [gpu_settings, lambda: loaded(name="The driver is loaded")]
+    machine.policy = f"gpus: {{ecc: {mode}}}"
+    run = machine.apply(reboot=True)
+    assert (run.status, machine.reboots) == ("changed", reboots), run.events

@@ -1,15 +1,14 @@
-"""Stand-in for the nvidia-smi options that set a GPU. Its state is lab/settings.json.
+"""Stand-in for the nvidia-smi options that set a GPU. Its state is /run/lab/settings.json.
 
 As nvidia-smi's manual has it, a power limit holds at once and an ECC mode after a reboot.
 """
 
 import json
-import os
 import sys
 
 
 def main(argv):
-    path = os.environ["MIG_STANDIN_ROOT"] + "/lab/settings.json"
+    path = "/run/lab/settings.json"
     with open(path) as file:
         gpus = json.load(file)
     option, value = argv[-1].split("=")

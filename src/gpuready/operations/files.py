@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,6 +29,12 @@ class Reader:
 def file(context: Context, path: str, text: str | None, mode: int = 0o644) -> Iterator[Change]:
     """A file that is wholly ours has this text, or with None is absent."""
     yield from replace(context, path, context.read(path), text, mode=mode)
+
+
+def own_lines(context: Context, path: str, lines: Sequence[str]) -> Iterator[Change]:
+    """A file that is wholly ours has these lines, or with none is absent."""
+    text = render("lines.conf", lines=lines) if lines else None
+    yield from replace(context, path, context.read(path), text)
 
 
 def replace(

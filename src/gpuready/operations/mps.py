@@ -10,8 +10,8 @@ from gpuready.model.sharing.mps import foreign_daemons, own_daemons
 from gpuready.model.usage.gpu_processes import require_whole_view
 from gpuready.model.usage.holders import holders
 from gpuready.operations import own_services, units
-from gpuready.operations.services import RESTART_ADVICE
 from gpuready.policy.mps import MpsPolicy
+from gpuready.runner.consent import RESTART_ADVICE
 from gpuready.runner.context import Context
 from gpuready.runner.endings import Stop
 from gpuready.runner.steps import Change, step

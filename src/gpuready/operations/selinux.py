@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gpuready.model.host import selinux
 from gpuready.operations import files
-from gpuready.operations.services import RESTART_ADVICE
+from gpuready.runner.consent import RESTART_ADVICE
 from gpuready.runner.context import Context
 from gpuready.runner.endings import Stop
 from gpuready.runner.steps import Change, step

@@ -15,6 +15,7 @@ from gpuready.model.host.units import live_unit
 from gpuready.operations import files, units
 from gpuready.operations.guards import protect_containers
 from gpuready.runner.agenda import Service, Shortfall
+from gpuready.runner.consent import RESTART_ADVICE
 from gpuready.runner.context import Context
 from gpuready.runner.endings import Stop
 from gpuready.runner.steps import Change
@@ -25,7 +26,6 @@ _CONTAINERD_TASKS = "/run/containerd/io.containerd.runtime.v2.task/*/*/init.pid"
 # containerd first: restarting it can restart Docker too.
 _CONTAINERD_AND_DOCKER = ("containerd.service", "docker.service")
 _LAST = dict.fromkeys((*_CONTAINERD_AND_DOCKER, *DAEMON_UNITS, "kubelet.service", "slurmd.service"))
-RESTART_ADVICE = "Drain the host, or pass --restart (host data: gpuready_restart)"
 # `systemctl status` quotes each command of the unit, with any secret in it.
 STATUS_WITHOUT_ARGUMENTS = (
     r"/^ *(Loaded|Active):|could not be found/p;"

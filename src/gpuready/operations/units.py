@@ -90,6 +90,7 @@ def enabled(
 
 def disabled(context: Context, unit: str) -> Iterator[Change]:
     """The unit does not start at boot. It is not stopped."""
+    context.agenda.service(unit)  # So that the snapshot has its files.
     if unit_files(context.snapshot, unit).enabled:
         protect_containers(context, f"disabling {unit}")
         yield _switched(context, unit, "disable", "disable")

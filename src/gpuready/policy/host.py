@@ -20,7 +20,6 @@ from gpuready.policy.packages import PackagesPolicy
 from gpuready.policy.rollout import RolloutPolicy
 from gpuready.policy.software import DriverPolicy, ToolkitPolicy
 from gpuready.policy.system import (
-    POWER_LIMIT_SERVICE,
     CgroupPolicy,
     GpusPolicy,
     KernelPolicy,
@@ -76,8 +75,7 @@ class HostPolicy(Section):
     def unit_names(self) -> list[str]:
         """The systemd units that the collector must gather for this policy."""
         mig = [MIG_SERVICE] if self.mig else []
-        power = [POWER_LIMIT_SERVICE] if self.gpus.power_limit else []
-        return [*self.systemd.drop_ins, *self.devices.unit_names, *mig, *power]
+        return [*self.systemd.drop_ins, *self.devices.unit_names, *mig]
 
     @model_validator(mode="after")
     def _device_plugin_can_work(self) -> Self:

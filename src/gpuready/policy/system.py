@@ -90,9 +90,6 @@ class SystemdPolicy(Section):
     """Settings by unit and section. A list repeats the setting, and `""` resets it."""
 
 
-POWER_LIMIT_SERVICE = "gpuready-power-limit.service"
-
-
 def _ecc_mode(value: Any) -> Any:
     word = str(value).lower()
     if word in ("true", "on", "yes"):

@@ -7,6 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from gpuready.errors import InputError
 
+RESTART_ADVICE = "Drain the host, or pass --restart (host data: gpuready_restart)"
 _BOOLEAN = TypeAdapter(bool)
 
 

@@ -5,7 +5,7 @@ from gpuready.policy.host import HostPolicy
 from gpuready.remote.shell import Result, run_script
 from gpuready.runner import draining, opening, rebooting
 from gpuready.runner.agenda import Agenda
-from gpuready.runner.consent import Consent
+from gpuready.runner.consent import RESTART_ADVICE, Consent
 from gpuready.runner.records import backup_folder
 from gpuready.runner.session import Session
 from gpuready.runs.outcome import Event
@@ -98,6 +98,12 @@ class Context:
     def may_disrupt(self, work: str | None) -> bool:
         """Whether something that `work` depends on may be restarted."""
         return not work or self.consent.restart
+
+    def allows(self, change: str, work: str | None) -> bool:
+        """As `may_disrupt`, and defers the change if not."""
+        if not self.may_disrupt(work):
+            self.defer(f"not done: {change}, because {work}. {RESTART_ADVICE}")
+        return self.may_disrupt(work)
 
     def make_way(self, change: str) -> None:
         """Drains the host now. A disruptive Change does this by itself."""

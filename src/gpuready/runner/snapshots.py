@@ -1,5 +1,6 @@
 """The latest snapshot of a host, and when it is worth taking another."""
 
+import posixpath
 import time
 from collections.abc import Callable, Collection
 
@@ -38,6 +39,9 @@ class Snapshots:
         if self._snapshot is None or not needed <= self._units_asked:
             self._units_asked, self._asked_at = needed, time.monotonic()
             self._snapshot = self._take(sorted(needed))
+            # The collector describes these unasked.
+            installed = self._snapshot.seen("/etc/systemd/system/gpuready-*")
+            self._units_asked |= set(map(posixpath.basename, installed))
             self._taken_at, self._is_behind = time.monotonic(), False
         return self._snapshot
 

@@ -9,34 +9,62 @@ from gpuready.model.host.units import unit_files
 from gpuready.parsers.limits import UNLIMITED, Limit
 from gpuready.policy.host import HostPolicy
 from gpuready.wanted.cluster import pod_runtime
+from gpuready.wanted.units import drop_in_path
 
 # These sort after a site's own files, and repeat whatever those set higher.
-DROP_IN = "zz-gpuready-limits.conf"
-LOGIN_FILE = "/etc/security/limits.d/zz-gpuready.conf"
+JOIN_FILE, OWN_FILE = "zz-gpuready-cluster.conf", "zz-gpuready-limits.conf"
+LOGIN_FOLDER = "/etc/security/limits.d"
 # RDMA and GPUDirect pin the memory that they use.
 _FOR_THE_JOIN = {"memlock": UNLIMITED}
 
 Floors = dict[str, float]
+Files = dict[str, Floors]
+"""By path. A file that the policy does not speak of is left out, and counts as the site's."""
+
+
+def is_asked(policy: HostPolicy) -> bool:
+    cluster = policy.cluster
+    return cluster.prepares_kubernetes or cluster.prepares_slurm or _names_limits(policy)
+
+
+def drop_ins(host: Snapshot, policy: HostPolicy) -> dict[str, Files]:
+    """By the unit that jobs inherit them from. A limit in `systemd.drop_ins` stands."""
+    cluster, found = policy.cluster, dict[str, Files]()
+
+    def add(unit: str, name: str, floors: Floors) -> None:
+        declared = policy.systemd.drop_ins.get(unit, {}).get("Service", {})
+        ours = {limit: floor for limit, floor in floors.items() if unit_key(limit) not in declared}
+        found.setdefault(unit, {})[drop_in_path(unit, name)] = ours
+
+    if cluster.prepares_kubernetes and (runtime := pod_runtime_unit(host, policy)):
+        add(runtime, JOIN_FILE, _left_to_the_join(policy))
+    if cluster.prepares_slurm:
+        add(slurm.UNIT, JOIN_FILE, _left_to_the_join(policy))
+    if _names_limits(policy):
+        parents = dict.fromkeys([*_job_parents(host, policy), *found])
+        for path in host.seen(drop_in_path("*", OWN_FILE)):
+            add(path.split("/")[4].removesuffix(".d"), OWN_FILE, {})
+        for unit in parents:
+            add(unit, OWN_FILE, policy.kernel.limits.floors)
+    return found
+
+
+def login_files(policy: HostPolicy) -> Files:
+    """Slurm hands a job the limits of the shell that submitted it, or of PAM."""
+    found = {}
+    if policy.cluster.prepares_slurm:
+        found[f"{LOGIN_FOLDER}/{JOIN_FILE}"] = _left_to_the_join(policy)
+    if _names_limits(policy):
+        found[f"{LOGIN_FOLDER}/{OWN_FILE}"] = policy.kernel.limits.floors
+    return found
 
 
 def unit_floors(host: Snapshot, policy: HostPolicy) -> dict[str, Floors]:
-    """By the unit that jobs inherit them from. A limit in `systemd.drop_ins` stands."""
-    own = policy.kernel.limits.floors
-    floors = dict.fromkeys(_job_parents(host, policy), own) if own else {}
-    if policy.cluster.prepares_kubernetes and (unit := pod_runtime_unit(host, policy)):
-        floors[unit] = _FOR_THE_JOIN | own
-    if policy.cluster.prepares_slurm:
-        floors[slurm.UNIT] = _FOR_THE_JOIN | own
-    return {
-        unit: {name: floor for name, floor in wanted.items() if unit_key(name) not in declared}
-        for unit, wanted in floors.items()
-        for declared in [policy.systemd.drop_ins.get(unit, {}).get("Service", {})]
-    }
+    return {unit: _together(files) for unit, files in drop_ins(host, policy).items()}
 
 
 def login_floors(policy: HostPolicy) -> Floors:
-    """Slurm hands a job the limits of the shell that submitted it, or of PAM."""
-    return (_FOR_THE_JOIN if policy.cluster.prepares_slurm else {}) | policy.kernel.limits.floors
+    return _together(login_files(policy))
 
 
 def raised(found: Limit, floor: float) -> Limit | None:
@@ -52,6 +80,19 @@ def pod_runtime_unit(host: Snapshot, policy: HostPolicy) -> str | None:
     if engine and engine.bundled_config and kubelet:
         return kubelet.unit
     return engine.daemon_units[0] if engine else None
+
+
+def _names_limits(policy: HostPolicy) -> bool:
+    return "limits" in policy.kernel.model_fields_set
+
+
+def _left_to_the_join(policy: HostPolicy) -> Floors:
+    own = policy.kernel.limits.floors
+    return {name: floor for name, floor in _FOR_THE_JOIN.items() if name not in own}
+
+
+def _together(files: Files) -> Floors:
+    return {name: floor for floors in files.values() for name, floor in floors.items()}
 
 
 def _job_parents(host: Snapshot, policy: HostPolicy) -> list[str]:

@@ -9,8 +9,9 @@ import yaml
 from gpuready.errors import InputError
 from gpuready.operations.host_settings import modules, swap, sysctls
 from gpuready.runner.undo import Rollback
-from gpuready.wanted.host_settings import MODULES_FILE, SYSCTL_FILE
-from gpuready.wanted.limits import DROP_IN, LOGIN_FILE
+from gpuready.wanted import kernel_modules, limits
+from gpuready.wanted.sysctls import JOIN_FILE as SYSCTL_FILE
+from gpuready.wanted.sysctls import OWN_FILE as OWN_SYSCTLS
 from tests.support.command_line import run_here
 from tests.support.cri import add_slurm, make_node, prepare_to_join, run_slurmd
 from tests.support.planning import plan, planning_context, summaries
@@ -18,7 +19,8 @@ from tests.support.planning import plan, planning_context, summaries
 KUBERNETES = "cluster: {kubernetes: {prepare: true, runtime_class: true}}"
 SLURM = "cluster: {slurm: {prepare: true}}"
 INSTANCES, WATCHES = (f"fs.inotify.max_user_{each}" for each in ("instances", "watches"))
-LIMITS = f"/etc/systemd/system/containerd.service.d/{DROP_IN}"
+DROP_INS = "/etc/systemd/system/containerd.service.d"
+LIMITS = f"{DROP_INS}/{limits.JOIN_FILE}"
 CHRONY = "/etc/chrony/chrony.conf"
 
 
@@ -65,7 +67,7 @@ def test_a_stock_host_is_prepared_once(stock):
     events = plan(stock, KUBERNETES, restart=True)
     assert "load br_netfilter" in summaries(events)
     assert any(f"{INSTANCES} to 8192 (now 128)" in each for each in summaries(events))
-    assert added(events, MODULES_FILE) == ["overlay", "br_netfilter"]
+    assert added(events, kernel_modules.JOIN_FILE) == ["overlay", "br_netfilter"]
     assert added(events, LIMITS) == ["[Service]", "LimitMEMLOCK=infinity"]
     assert any(each.startswith("restart containerd.service") for each in summaries(events))
 
@@ -102,22 +104,34 @@ def test_our_file_gives_way_to_a_higher_value_that_the_site_adds_later(stock):
     [
         ("/etc/sysctl.d/zzz.conf", "net/ipv4/ip_forward=0\n", "is read after"),
         ("/etc/modprobe.d/cis.conf", "install overlay /bin/true\n", "keeps overlay from loading"),
+        (f"{DROP_INS}/zzz.conf", "[Service]\nLimitMEMLOCK=64M\n", "sets memlock too low"),
+        ("/etc/security/limits.d/zzz.conf", "* hard nofile 4096\n", "sets nofile too low"),
     ],
 )
-def test_a_file_that_would_undo_it_stops_the_host(stock, path, text, says):
+def test_a_file_that_would_undo_it_refuses_the_host_before_any_change(stock, path, text, says):
     stock.write(path, text)
-    [stop] = summaries(plan(stock, KUBERNETES), "stopped")
-    assert path in stop and says in stop
+    [stop] = plan(stock, f"{KUBERNETES}\ndriver:\nkernel: {{limits: {{nofile: 65535}}}}")
+    assert stop.kind == "stopped" and path in stop.summary and says in stop.summary
 
 
-def test_swap_goes_off_and_its_line_becomes_a_comment(stock):
+def test_swap_that_memory_has_no_room_for_refuses_the_host_before_any_change(stock):
+    stock.write("/proc/swaps", "Filename\n/swap.img file 1 0 -2\n")
+    sizes = {"MemAvailable": 4096, "SwapTotal": 8192, "SwapFree": 5120}
+    stock.write("/proc/meminfo", "".join(f"{name}:  {kib} kB\n" for name, kib in sizes.items()))
+    [stop] = plan(stock, f"{KUBERNETES}\ndriver:")
+    assert "holds 3 MiB and only 4 MiB" in stop.summary
+
+
+def test_swap_goes_off_and_its_line_stays_so_that_systemd_seeks_no_other(stock):
     stock.write("/proc/swaps", "Filename\n/swap.img file 1 0 -2\n")
     spare = "/spare none swap sw,noauto 0 0\n"
-    stock.write(
-        "/etc/fstab", f"/dev/a /swap ext4 defaults 0 1\n{spare}/swap.img\tnone swap sw 0 0\n"
-    )
+    ours = "/swap.img\tnone swap sw 0 0\n/dev/b none swap\n"
+    stock.write("/etc/fstab", f"/dev/a /swap ext4 defaults 0 1\n{spare}{ours}")
     events = plan(stock, KUBERNETES)
-    assert added(events, "/etc/fstab") == ["#gpuready: /swap.img\tnone swap sw 0 0"]
+    assert added(events, "/etc/fstab") == [
+        "/swap.img\tnone swap sw,noauto 0 0",
+        "/dev/b none swap noauto",
+    ]
     assert [each for each in summaries(events) if "swap" in each] == ["turn off swap (/swap.img)"]
     assert stock.problems(KUBERNETES)["kubernetes.swap"] == "fail"
 
@@ -141,6 +155,13 @@ def test_a_host_with_no_time_service_gets_chrony(stock):
     assert stock.problems(SLURM)["host.time-service"] == "fail"
 
 
+def test_a_ptp_service_that_is_only_installed_is_not_started(stock):
+    stock.remove("/usr/lib/systemd/system/chrony.service")
+    stock.unit("phc2sys.service", "[Service]\n", ActiveState="inactive")
+    stock.probe("clock", {"synchronised": False})
+    assert any(each.startswith("install chrony") for each in summaries(plan(stock, SLURM)))
+
+
 def test_time_servers_are_added_to_the_sites(stock):
     policy = "cluster: {time_servers: ntp.example.org 10.0.0.1}"
     assert "10.0.0.1" in stock.only("host.time-service", policy=policy).message
@@ -156,7 +177,8 @@ def test_time_servers_are_added_to_the_sites(stock):
 def test_slurmd_and_logins_get_locked_memory_before_slurmd_is_installed(stock):
     events = plan(stock, SLURM)
     assert "LimitMEMLOCK=infinity" in added(events, LIMITS.replace("containerd", "slurmd"))
-    assert added(events, LOGIN_FILE) == ["* soft memlock unlimited", "* hard memlock unlimited"]
+    logins = added(events, f"{limits.LOGIN_FOLDER}/{limits.JOIN_FILE}")
+    assert logins == ["* soft memlock unlimited", "* hard memlock unlimited"]
     carry_out(stock, SLURM)
     assert stock.problems(SLURM, profiles=["slurm"]) == {"preflight.slurm-node": "warn"}
 
@@ -168,30 +190,30 @@ def test_the_sites_own_sysctls_and_modules(stock):
           modules: ib-umad
     """
     assert "no file in modules-load.d" in stock.only("kernel.modules", policy=policy).message
-    stock.write(MODULES_FILE, "ib_umad\n")
+    stock.write(kernel_modules.OWN_FILE, "ib_umad\n")
     assert stock.only("kernel.modules", policy=policy).message == "ib-umad is not loaded"
     stock.write("/proc/modules", stock.read("/proc/modules") + "ib_umad 1 0 - Live 0x0\n")
-    lines = added(plan(stock, policy), SYSCTL_FILE)
-    stock.write(SYSCTL_FILE, "\n".join(lines))
+    lines = added(plan(stock, policy), OWN_SYSCTLS)
+    stock.write(OWN_SYSCTLS, "\n".join(lines))
     stock.write("/proc/sys/net/ipv4/tcp_rmem", "1\t2\t3\n")
     stock.write("/proc/sys/net/ipv4/conf/ib0.8001/arp_ignore", "0\n")
     assert "arp_ignore is 0; wanted 1" in stock.only("kernel.sysctls", policy=policy).message
     stock.write("/proc/sys/net/ipv4/conf/ib0.8001/arp_ignore", "1\n")
     assert stock.problems(policy) == {}
-    assert f"remove {SYSCTL_FILE}" in summaries(plan(stock, "kernel: {sysctls: {}}"))
+    assert f"remove {OWN_SYSCTLS}" in summaries(plan(stock, "kernel: {sysctls: {}}"))
 
 
 def test_no_limit_is_lowered(stock):
     policy = "kernel: {limits: {nofile: 65535, stack: 64M, memlock: 1G}}"
     stock.write("/etc/systemd/system.conf.d/a.conf", "[Manager]\nDefaultLimitMEMLOCK=2G\n")
-    stock.write(LIMITS.replace(DROP_IN, "override.conf"), "[Service]\nLimitNOFILE=1024:infinity\n")
+    stock.write(f"{DROP_INS}/override.conf", "[Service]\nLimitNOFILE=1024:infinity\n")
     stock.write("/etc/security/limits.conf", "* - nofile 100000\n*  hard memlock unlimited\n")
     events = plan(stock, policy)
-    assert added(events, LIMITS)[1:] == [
+    assert added(events, f"{DROP_INS}/{limits.OWN_FILE}")[1:] == [
         "LimitNOFILE=65535:infinity",
         "LimitSTACK=67108864:infinity",
     ]
-    assert added(events, LOGIN_FILE) == [
+    assert added(events, f"{limits.LOGIN_FOLDER}/{limits.OWN_FILE}") == [
         "* soft memlock 1048576",
         "* hard memlock unlimited",
         "* soft stack 65536",
@@ -200,6 +222,8 @@ def test_no_limit_is_lowered(stock):
     stock.only("host.limits", policy=policy)
     carry_out(stock, policy)
     assert stock.problems(policy) == {}
+    taken_back = summaries(plan(stock, "kernel: {limits: {}}"))
+    assert f"remove {DROP_INS}/{limits.OWN_FILE}" in taken_back
 
 
 def test_a_daemon_that_still_runs_with_the_old_limit_is_restarted(stock):
@@ -297,3 +321,7 @@ def test_a_rollback_turns_swap_on_and_unloads_our_modules(stock):
     stock.write("/proc/modules", stock.read("/proc/modules") + "ib_umad 1 0 - Live 0x0\n")
     assert undoing(stock, swap.swap_undone, remembered)[0] == ["turn on swap (/swap.img)"]
     assert undoing(stock, modules.modules_undone, remembered)[0] == ["unload ib_umad"]
+
+    make_node(stock)
+    changes, [deferred] = undoing(stock, swap.swap_undone, remembered)
+    assert not changes and "the kubelet would not start again" in deferred

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from gpuready.parsers.nvidia_smi import SmiGpu
 
+POWER_LIMIT_SERVICE = "gpuready-power-limit.service"
+
 
 @dataclass(frozen=True)
 class PowerLimits:

@@ -7,11 +7,12 @@ from gpuready.evidence.snapshot import Snapshot
 
 
 def time_service(host: Snapshot) -> str | None:
-    """The one that starts at boot, or else one that is installed."""
+    """The one that starts at boot, or else one that is installed and needs no setting up."""
     installed = [
         unit
         for unit in TIME_SERVICES
         if any(host.exists(f"{folder}/{unit}") for folder in VENDOR_UNIT_FOLDERS)
+        and (TIME_SERVICES[unit] or is_enabled(host, unit))
     ]
     return max(installed, key=lambda unit: is_enabled(host, unit), default=None)
 

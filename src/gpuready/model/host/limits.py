@@ -1,6 +1,7 @@
 """The resource limits that services and logins start with, and that daemons run with."""
 
 import posixpath
+from collections.abc import Container
 from typing import NamedTuple
 
 from gpuready.collector.topics.host_settings import LOGIN_LIMITS, MANAGER_DEFAULTS
@@ -38,8 +39,10 @@ def unit_key(name: str) -> str:
     return f"Limit{name.upper()}"
 
 
-def unit_limit(host: Snapshot, unit: str, name: str, without: str = "") -> tuple[Limit, str]:
-    """At the service's next start, and where that is said. `without` leaves one file out."""
+def unit_limit(
+    host: Snapshot, unit: str, name: str, without: Container[str] = ()
+) -> tuple[Limit, str]:
+    """At the service's next start, and where that is said. `without` leaves files out."""
     key, found = unit_key(name), (RESOURCES[name].default, "systemd's default")
     defaults = (
         setting
@@ -49,19 +52,29 @@ def unit_limit(host: Snapshot, unit: str, name: str, without: str = "") -> tuple
         if setting.key == f"Default{key}"
     )
     for setting in (*defaults, *unit_files(host, unit).assignments("Service", key)):
-        if setting.path != without and (limit := parse_unit_limit(setting.value)):
+        if setting.path not in without and (limit := parse_unit_limit(setting.value)):
             found = limit, setting.path
     return found
 
 
-def login_limit(host: Snapshot, name: str, without: str = "") -> Limit:
+def login_limit(host: Snapshot, name: str, without: Container[str] = ()) -> Limit:
     """What a user gets who has no line of their own."""
-    resource = RESOURCES[name]
-    limit = resource.default
-    for path in (path for pattern in LOGIN_LIMITS for path in host.glob(pattern)):
-        given = {} if path == without else parse_login_limits(host.text(path) or "", name)
-        limit = limit._replace(**{kind: n * resource.login_unit for kind, n in given.items()})
+    limit = RESOURCES[name].default
+    for path, given in login_lines(host, name).items():
+        limit = limit if path in without else limit._replace(**given)
     return limit
+
+
+def login_lines(host: Snapshot, name: str) -> dict[str, dict[str, float]]:
+    """The soft and the hard limit that each file gives, in the order in which they are read."""
+    return {
+        path: {
+            kind: amount * RESOURCES[name].login_unit
+            for kind, amount in parse_login_limits(host.text(path) or "", name).items()
+        }
+        for pattern in LOGIN_LIMITS
+        for path in host.glob(pattern)
+    }
 
 
 def running_limit(host: Snapshot, unit: str, name: str) -> Limit | None:

@@ -1,5 +1,7 @@
 """Kernel settings: those that are in effect, and those that the next boot applies."""
 
+from collections.abc import Container
+
 from gpuready.collector.topics.host_settings import SYSCTL_FOLDERS, sysctl_path
 from gpuready.evidence.snapshot import Snapshot, derived
 from gpuready.model.host.system import drop_ins_in_effect
@@ -15,10 +17,10 @@ def sysctl_now(host: Snapshot, name: str) -> str | None:
     return None if text is None else " ".join(text.split())
 
 
-def sysctl_at_boot(host: Snapshot, name: str, without: str = "") -> tuple[str, str]:
-    """The last file, in name order, that sets it, and the value. `without` leaves one file out."""
+def sysctl_at_boot(host: Snapshot, name: str, without: Container[str] = ()) -> tuple[str, str]:
+    """The last file, in name order, that sets it, and the value. `without` leaves files out."""
     for path, values in reversed(_files(host).items()):
-        if path != without and values.get(name):
+        if path not in without and values.get(name):
             return path, values[name]
     return "", ""
 

@@ -13,20 +13,25 @@ from gpuready.operations import files, units
 from gpuready.operations.packages import orders as packages
 from gpuready.runner.context import Context
 from gpuready.runner.endings import Stop
-from gpuready.runner.steps import Change, step
+from gpuready.runner.setting import precondition, setting
+from gpuready.runner.steps import Change
 from gpuready.templates import render
 
 _PACKAGE = "chrony"
 _BEGIN, _END = "# Added by gpuready from its policy:\n", "# End of gpuready's servers.\n"
 
 
-@step
-def downloaded(context: Context) -> Iterator[Change]:
+@precondition("A time service can be had", when=lambda policy: policy.cluster.keeps_time)
+def possible(context: Context) -> Iterator[Change]:
+    unit = clock.time_service(context.snapshot)
+    if unit and context.policy.cluster.time_servers and not TIME_SERVICES[unit]:
+        raise Stop(f"gpuready cannot give {unit} servers. Leave cluster.time_servers out")
+    yield from packages.at_rest(context)
     if _lacks_a_service(context):
         yield from packages.distribution_downloaded(context, [_PACKAGE])
 
 
-@step
+@setting("A time service runs", when=lambda policy: policy.cluster.keeps_time)
 def kept(context: Context) -> Iterator[Change]:
     """The host's own service is used if it has one, and keeps the servers that it has."""
     if _lacks_a_service(context):
@@ -38,11 +43,11 @@ def kept(context: Context) -> Iterator[Change]:
             yield Change(f"give {_PACKAGE} the servers {', '.join(servers)}", lambda: None)
         return
     path = TIME_SERVICES[unit]
-    if servers and not path:
-        raise Stop(f"gpuready cannot give {unit} servers. Leave cluster.time_servers out")
     is_enabled = clock.is_enabled(context.snapshot, unit)
     before = context.read(path) if path else None
-    after = _with_servers(before, unit, servers)
+    # An empty list takes back earlier servers; a policy that is silent leaves them alone.
+    names_servers = "time_servers" in context.policy.cluster.model_fields_set
+    after = _with_servers(before, unit, servers) if names_servers else before
     if _is_synchronised(context.snapshot) and is_enabled and before == after:
         return
     service = context.agenda.service(unit)

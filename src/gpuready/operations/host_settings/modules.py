@@ -7,24 +7,29 @@ from gpuready.model.hardware.gpus import loaded_modules
 from gpuready.model.host.kernel_modules import is_in_kernel, kept_out_by
 from gpuready.model.host.system import runs_systemd
 from gpuready.operations import files
-from gpuready.operations.host_settings.taking_back import dependent_work, may_take_back
+from gpuready.operations.host_settings.taking_back import dependent_work
 from gpuready.parsers.modprobe import module_name, parse_module_list
 from gpuready.runner.context import Context
 from gpuready.runner.endings import Stop
-from gpuready.runner.steps import Change, step
+from gpuready.runner.setting import precondition, setting
+from gpuready.runner.steps import Change
 from gpuready.runner.undo import Rollback, undo
-from gpuready.templates import render
-from gpuready.wanted.host_settings import MODULES_FILE, modules
+from gpuready.wanted import kernel_modules as wanted
 
 
-@step
+@precondition("The kernel modules may load", when=wanted.modules)
+def possible(context: Context) -> Iterator[Change]:
+    for name in wanted.modules(context.policy):
+        if where := kept_out_by(context.snapshot, name):
+            raise Stop(f"{where} keeps {name} from loading. Take that line out")
+    yield from ()
+
+
+@setting("The kernel modules are loaded", when=wanted.by_file)
 def loaded(context: Context) -> Iterator[Change]:
     """They load before they are listed, so a name that the kernel lacks never reaches a boot."""
-    host, wanted = context.snapshot, modules(context.policy)
-    for name in wanted:
-        if where := kept_out_by(host, name):
-            raise Stop(f"{where} keeps {name} from loading. Take that line out")
-    missing = [name for name in wanted if runs_systemd(host) and not is_in_kernel(host, name)]
+    host, names = context.snapshot, wanted.modules(context.policy)
+    missing = [name for name in names if runs_systemd(host) and not is_in_kernel(host, name)]
     if missing:
         context.remember("modules", "\n".join(missing))
         yield Change(
@@ -32,8 +37,8 @@ def loaded(context: Context) -> Iterator[Change]:
             lambda: context.run(_each("modprobe", missing), purpose=f"load {', '.join(missing)}"),
             self_contained=True,
         )
-    after = render("lines.conf", lines=wanted) if wanted else None
-    yield from files.replace(context, MODULES_FILE, context.read(MODULES_FILE), after)
+    for path, listed in wanted.by_file(context.policy).items():
+        yield from files.own_lines(context, path, listed)
 
 
 @undo()
@@ -48,8 +53,8 @@ def modules_undone(context: Context, rollback: Rollback) -> Iterator[Change]:
         if complaint := context.run(script, purpose=summary).strip():
             context.leave(f"still loaded until the next boot: {complaint}")
 
-    if names and may_take_back(context, summary):
-        yield Change(summary, unload, disruptive=bool(dependent_work(context)))
+    if names and context.allows(summary, work := dependent_work(context)):
+        yield Change(summary, unload, disruptive=bool(work))
 
 
 def _each(command: str, names: list[str], ending: str = "") -> str:

@@ -9,22 +9,32 @@ from gpuready.collector.topics.host_settings import sysctl_path
 from gpuready.model.host.sysctl import sysctl_at_boot
 from gpuready.model.host.system import runs_systemd
 from gpuready.operations import files
-from gpuready.operations.host_settings.taking_back import dependent_work, may_take_back
+from gpuready.operations.host_settings.taking_back import dependent_work
 from gpuready.parsers.sysctl import parse_sysctl
 from gpuready.runner.context import Context
 from gpuready.runner.endings import Stop
-from gpuready.runner.steps import Change, step
+from gpuready.runner.setting import precondition, setting
+from gpuready.runner.steps import Change
 from gpuready.runner.undo import Rollback, undo
-from gpuready.templates import render
-from gpuready.wanted.host_settings import SYSCTL_FILE, Sysctl, sysctls
+from gpuready.wanted.sysctls import Sysctl, by_file, sysctls
 
 
-@step
+@precondition("No later file undoes the sysctls", when=by_file)
+def possible(context: Context) -> Iterator[Change]:
+    for each in sysctls(context.snapshot, context.policy):
+        path, value = _sites(context, each)
+        if posixpath.basename(path) > posixpath.basename(each.path) and not each.is_met_by(value):
+            raise Stop(
+                f"{path} sets {each.name} to {value}, and is read after {each.path}."
+                f" Make it {each} there, or take that line out"
+            )
+    yield from ()
+
+
+@setting("The sysctls are in effect", when=by_file)
 def in_effect(context: Context) -> Iterator[Change]:
     """The kernel takes each value before the file does, so a bad one never reaches a boot."""
     wanted = sysctls(context.snapshot, context.policy)
-    for each in wanted:
-        _require_no_later_file(context, each)
     now = {each.name: _now(context, each.name) for each in wanted}
     unmet = {each.name: each.value for each in wanted if not each.is_met_by(now[each.name])}
     if unmet and runs_systemd(context.snapshot):
@@ -33,15 +43,15 @@ def in_effect(context: Context) -> Iterator[Change]:
         context.remember("sysctls", json.dumps(moves))
         yield _setting(context, unmet, now)
 
-    before = context.read(SYSCTL_FILE)
-    written = parse_sysctl(before or "")
-    lines = [
-        f"{each.name} = {value}"
-        for each in wanted
-        if (value := _for_the_file(context, each, written.get(each.name), now[each.name]))
-    ]
-    after = render("lines.conf", lines=lines) if lines else None
-    yield from files.replace(context, SYSCTL_FILE, before, after)
+    for path in by_file(context.policy):
+        written = parse_sysctl(context.read(path) or "")
+        lines = [
+            f"{each.name} = {value}"
+            for each in wanted
+            if each.path == path
+            and (value := _for_the_file(context, each, written.get(each.name), now[each.name]))
+        ]
+        yield from files.own_lines(context, path, lines)
 
 
 @undo()
@@ -50,8 +60,11 @@ def sysctls_undone(context: Context, rollback: Rollback) -> Iterator[Change]:
     moves = json.loads(rollback.remembered("sysctls") or "{}")
     now = {name: _now(context, name) for name in moves}
     earlier = {name: old for name, (old, ours) in moves.items() if now[name] == ours != old}
-    if earlier and may_take_back(context, f"put back {', '.join(earlier)}"):
-        yield _setting(context, earlier, now, disruptive=bool(dependent_work(context)))
+    if not earlier:
+        return
+    work = dependent_work(context)
+    if context.allows(f"put back {', '.join(earlier)}", work):
+        yield _setting(context, earlier, now, disruptive=bool(work))
 
 
 def _for_the_file(
@@ -60,19 +73,14 @@ def _for_the_file(
     """A floor is left to a site's file that meets it, and keeps a higher running value."""
     if not wanted.is_floor:
         return wanted.value
-    if wanted.is_met_by(sysctl_at_boot(context.snapshot, wanted.name, without=SYSCTL_FILE)[1]):
+    if wanted.is_met_by(_sites(context, wanted)[1]):
         return None
     return next(value for value in (ours, now, wanted.value) if wanted.is_met_by(value))
 
 
-def _require_no_later_file(context: Context, wanted: Sysctl) -> None:
-    path, value = sysctl_at_boot(context.snapshot, wanted.name, without=SYSCTL_FILE)
-    is_later = posixpath.basename(path) > posixpath.basename(SYSCTL_FILE)
-    if is_later and not wanted.is_met_by(value):
-        raise Stop(
-            f"{path} sets {wanted.name} to {value}, and is read after {SYSCTL_FILE}."
-            f" Make it {wanted} there, or take that line out"
-        )
+def _sites(context: Context, wanted: Sysctl) -> tuple[str, str]:
+    """The file that would set it without ours, and the value."""
+    return sysctl_at_boot(context.snapshot, wanted.name, without=by_file(context.policy))
 
 
 def _now(context: Context, name: str) -> str | None:

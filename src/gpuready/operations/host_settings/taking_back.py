@@ -1,8 +1,7 @@
-"""When a rollback may take a setting away from the running kernel."""
+"""Why a rollback needs consent to take a setting away from the running kernel."""
 
 from gpuready.model.cluster.kubelet import has_joined
 from gpuready.model.devices.containers import running_containers
-from gpuready.operations.services import RESTART_ADVICE
 from gpuready.runner.context import Context
 
 
@@ -12,10 +11,3 @@ def dependent_work(context: Context) -> str | None:
     if has_joined(host):
         return "the host has joined a cluster"
     return "containers may rely on it" if running_containers(host) else None
-
-
-def may_take_back(context: Context, summary: str) -> bool:
-    work = dependent_work(context)
-    if not context.may_disrupt(work):
-        context.defer(f"not done: {summary}, because {work}. {RESTART_ADVICE}")
-    return context.may_disrupt(work)

@@ -169,8 +169,12 @@ def from_distribution(
 
 @step
 def recovered(context: Context) -> Iterator[Change]:
-    """No earlier transaction is still running or, if it was not the driver's or the toolkit's,
-    unfinished. Each deploy begins with this, and the first in a run does it."""
+    """Each deploy that installs begins with this, and the first in a run does it."""
+    yield from at_rest(context)
+
+
+def at_rest(context: Context) -> Iterator[Change]:
+    """No earlier transaction still runs. Only the driver's or the toolkit's is left unfinished."""
     if context.agenda.is_recovered:
         return
     context.agenda.is_recovered = True

@@ -1,8 +1,5 @@
 """Returns a host's files, packages and services to what they were before a recorded change."""
 
-import functools
-import importlib
-import pkgutil
 import shlex
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +8,7 @@ from gpuready import operations
 from gpuready.model.host.system import runs_systemd
 from gpuready.model.host.units import live_unit
 from gpuready.operations import files, units
+from gpuready.operations.declared import declared_in
 from gpuready.operations.guards import protect_containers
 from gpuready.runner.context import Context
 from gpuready.runner.endings import Stop
@@ -62,16 +60,8 @@ def changes(context: Context, rollback: Rollback) -> Iterator[Change]:
         )
 
 
-@functools.cache
-def _declared() -> list[Undo]:
-    found = pkgutil.walk_packages(operations.__path__, f"{operations.__name__}.")
-    modules = map(importlib.import_module, sorted(each.name for each in found))
-    values = (value for module in modules for value in vars(module).values())
-    return list(dict.fromkeys(value for value in values if isinstance(value, Undo)))
-
-
 def _subjects_undone(rollback: Rollback, stage: Stage) -> Iterator[Change]:
-    for each in _declared():
+    for each in declared_in(operations, Undo):
         if each.stage is stage:
             yield from each.changes(rollback.context, rollback)
 

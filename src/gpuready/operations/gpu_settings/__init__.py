@@ -1,0 +1,1 @@
+"""The settings that nvidia-smi makes, a module for each."""
