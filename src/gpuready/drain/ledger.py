@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from gpuready.drain.scheduler import DrainError
 from gpuready.text.state_folder import state_folder
+from gpuready.text.whole_file import write_whole
 
 
 class Entry(BaseModel):
@@ -33,9 +34,7 @@ class Ledger:
 
     def add(self, node: str, entry: Entry) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        staged = self._path(node).with_suffix(".new")
-        staged.write_text(entry.model_dump_json(), "utf-8")
-        staged.replace(self._path(node))
+        write_whole(self._path(node), [entry.model_dump_json()])
 
     def remove(self, node: str) -> None:
         self._path(node).unlink(missing_ok=True)
