@@ -104,9 +104,14 @@ def kernel_updates(host: Snapshot, policy: HostPolicy) -> Verdict:
     if not (build and packages and system.kernel_metapackages(installed_packages(host))):
         return skipped("no update can replace the kernel under a packaged driver")
     names, is_asked = missing_followers(host), policy.installs_driver
+    installed = installed_packages(host)
+    held = [name for name in system.kernel_metapackages(installed) if installed[name].held]
+    well = "a new kernel comes with its module"
+    if held:
+        well = f"the kernel gets no security updates by itself, because {', '.join(held)} is held"
     if build == "dkms":
         if not names:
-            return passed("a new kernel comes with its headers, or is held back")
+            return passed(well)
         headers = [system.headers_metapackage(name) for name in names]
         message = f"the next kernel of {', '.join(names)} will have no headers, and so no module"
         return fault(is_asked, message, system.install_command(headers))
@@ -120,7 +125,7 @@ def kernel_updates(host: Snapshot, policy: HostPolicy) -> Verdict:
     if names:
         message = f"no metapackage brings a module for the next kernel of {', '.join(names)}"
         return fault(is_asked, message, hold(host, names))
-    return passed("the kernel and the driver move together, or not at all")
+    return passed(well)
 
 
 @check(
