@@ -5,10 +5,11 @@ import time
 
 from tests.support import cri, pod_runtimes
 from tests.support.containers import Containers
-from tests.support.field_steps import containers, system
+from tests.support.field_steps import containers, driver, system
 from tests.support.healthy_driver import (
     LIBRARIES,
 )
+from tests.support.healthy_engines import CONTAINERD_CONFIG
 from tests.support.host import NOW
 
 
@@ -98,3 +99,18 @@ def enroot(host):
     system.programs(host, ["/usr/bin/enroot", "/usr/bin/enroot-nsenter", "/usr/bin/unsquashfs"])
     system.programs(host, ["/etc/enroot/hooks.d/98-nvidia.sh"])
     system.write(host, {"/proc/sys/user/max_user_namespaces": "63000\n"})
+
+
+def pod_log(host, lines_by_pod):
+    for pod, lines in lines_by_pod.items():
+        text = "".join(f"stdout F {line}\n" for line in lines)
+        system.write_now(host, {f"/var/log/pods/gpu-operator_{pod}-x7k2p_1/main/3.log": text})
+
+
+def awaits_operator(host):
+    """A joined node with no driver or toolkit of its own, as the GPU Operator finds it."""
+    node(host, has_registered=False)
+    driver.no_driver(host)
+    containers.no_toolkit(host)
+    host.remove("/etc/nvidia-container-runtime")
+    containers.containerd_config(host, CONTAINERD_CONFIG.rpartition("\n\n")[0])

@@ -178,3 +178,30 @@ def infiniband(host, states):
         values |= {"link_layer": "InfiniBand", "lid": "0x12", "rate": "400 Gb/sec (4X NDR)"}
         port = f"/sys/class/infiniband/mlx5_{number}/ports/1"
         system.write(host, {f"{port}/{name}": f"{value}\n" for name, value in values.items()})
+
+
+def bound_to(host, module):
+    for bus_id in BUS_IDS:
+        host.link(f"/sys/bus/pci/devices/{bus_id}/driver", f"../../../bus/pci/drivers/{module}")
+
+
+def node_mode(host, mode):
+    """As NVreg_DeviceFileMode, which is read as C reads a number, with the group video."""
+    number = int(mode, 8 if mode.startswith("0") else 10)
+    options = f"options nvidia NVreg_DeviceFileMode={mode} NVreg_DeviceFileGID=44\n"
+    host.write("/etc/modprobe.d/50-nvidia.conf", options)
+    host.replace("/proc/driver/nvidia/params", "FileMode: 438", f"FileMode: {number}")
+    host.replace("/proc/driver/nvidia/params", "FileGID: 0", "FileGID: 44")
+    for name, minor in {"ctl": 255, "0": 0, "1": 1}.items():
+        host.node(f"/dev/nvidia{name}", 195, minor, mode=number, gid=44)
+
+
+def nvlink5(host):
+    """A Blackwell board, whose switches show only as the adapter that manages them."""
+    gpus(host, 8)
+    fabric_manager(host)
+    adapter = "/sys/bus/pci/devices/0000:90:00.0"
+    system.write(host, {f"{adapter}/vendor": "0x15b3\n", f"{adapter}/vpd": "SMDL=SW_MNG"})
+    host.link(f"{adapter}/driver", "../../../bus/pci/drivers/mlx5_core")
+    host.program("/opt/nvidia/nvlsm/sbin/nvlsm")
+    system.append(host, {"/proc/modules": "mlx5_ib 16384 0 - Live 0x0\n"})

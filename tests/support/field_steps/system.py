@@ -104,3 +104,7 @@ def failed(host, journals):
 def journal(host, journals):
     for program, lines in journals.items():
         logs.journal(host, program, *lines)
+
+
+def setuid(host, path):
+    host.write(path, "\x7fELF", mode=0o4755)
