@@ -1,19 +1,25 @@
 """What the kubelet's own settings demand of the host."""
 
 import posixpath
+import re
 import shlex
 from collections.abc import Iterator
 
 from gpuready import vendor
 from gpuready.checks.common.handlers import KUBELET_CONFIG
+from gpuready.collector.engine_table import ENGINES
 from gpuready.collector.topics.cluster import KUBELET_FOLDER
 from gpuready.collector.topics.host_settings import sysctl_path
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, check, failed, passed
 from gpuready.model.absence import lacks_path
 from gpuready.model.cluster.kubelet import Kubelet, Value, find_kubelet
+from gpuready.model.engines.engine import model_of
 from gpuready.policy.host import HostPolicy
+from gpuready.wanted.cluster import pod_runtime
 
+_IMAGES = "imagefs.available"
+_DEFAULT_EVICTION = {_IMAGES: "15%"}
 _DEFAULT_POLICIES = {"cpu": "none", "memory": "None"}
 
 
@@ -40,6 +46,35 @@ def kubelet_needs(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
             yield failed(f"{named.where} names {named.value}, which does not exist")
 
 
+@check(
+    id="kubernetes.disk-pressure",
+    severity="high",
+    why="Long before a disk is full the kubelet evicts pods and admits no new ones. A few CUDA"
+    " images are enough to get there.",
+    fix="crictl rmi --prune  # or give the runtime a larger disk",
+    requires=[KUBELET_CONFIG, "engines.room"],
+)
+def disk_pressure(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
+    """The disk that holds the pods' images has more room than the kubelet demands."""
+    kubelet = find_kubelet(host)
+    if not (kubelet and kubelet.distribution == "kubelet" and kubelet.is_configured):
+        return
+    host.require_live("the disks' free room")
+    runtime = ENGINES.get(pod_runtime(host, policy) or "")
+    if runtime is None or "engine-disks" not in host.probes:
+        return
+    least = _least_free_percent(kubelet)
+    folders = model_of(runtime.name).data_folders(host) or runtime.data_folders
+    disk = (host.probe("engine-disks") or {}).get(folders[0])
+    if least and disk and disk["bytes"]:
+        free = 100 * disk["free_bytes"] / disk["bytes"]
+        room = f"{disk['mount']}, which holds {folders[0]}, has {int(free)}% free"
+        if free < least:
+            yield failed(f"{room}, and the kubelet evicts pods below {least:g}% ({_IMAGES})")
+        else:
+            yield passed("the images' disk has the room that the kubelet demands")
+
+
 def missing_credentials(host: Snapshot, kubelet: Kubelet) -> str | None:
     """The file without which it cannot reach its cluster, or cannot start."""
     either = [
@@ -52,6 +87,16 @@ def missing_credentials(host: Snapshot, kubelet: Kubelet) -> str | None:
         authority = authority.get(key) if isinstance(authority, dict) else None
     named = kubelet.flags.get("client-ca-file", Value(authority, "")).value
     return str(named) if _is_missing(host, named) else None
+
+
+def _least_free_percent(kubelet: Kubelet) -> float | None:
+    """None where the limit is off, an amount, or in a flag."""
+    limits = kubelet.get("evictionHard", _DEFAULT_EVICTION)
+    if "eviction-hard" in kubelet.flags or not isinstance(limits, dict):
+        return None
+    # 100% turns the limit off.
+    percent = re.fullmatch(r"(\d\d?(?:\.\d+)?)%", str(limits.get(_IMAGES)))
+    return float(percent[1]) if percent else None
 
 
 def _is_missing(host: Snapshot, path: object) -> bool:

@@ -23,7 +23,7 @@ from gpuready.model.cluster import gres, slurm
 from gpuready.model.cluster.slurm import UNIT, SlurmFiles
 from gpuready.model.host.system import cgroup_version, daemons
 from gpuready.model.host.units import live_unit, unit_files
-from gpuready.parsers.slurm import Line
+from gpuready.parsers.slurm import Line, count_of, cpu_spans, size_of
 from gpuready.policy.host import HostPolicy
 
 _MUNGE = "munge.service"
@@ -90,14 +90,12 @@ def node_resources(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     if not (files and node) or "config_overrides" in files.value("slurmdparameters").lower():
         return
     memory = re.search(r"MemTotal:\s*(\d+)", host.kernel_text("/proc/meminfo") or "")
-    found, promised = int(memory[1]) // 1024 if memory else 0, _number(node, "realmemory")
+    found, promised = int(memory[1]) // 1024 if memory else 0, count_of(node, "realmemory")
     if memory and found * 100 < promised * _memory_percent(files, node):
         yield failed(f"{node.where} has RealMemory={promised}, but the host has {found} MiB")
-    spans = re.findall(r"(\d+)(?:-(\d+))?", host.kernel_text(CPUS_ONLINE) or "")
-    cpus = sum(int(last or first) - int(first) + 1 for first, last in spans)
-    sockets = _number(node, "boards") * _number(node, "socketsperboard")
-    threads = _number(node, "corespersocket") * _number(node, "threadspercore")
-    promised = max(_number(node, "cpus"), max(sockets, _number(node, "sockets")) * threads)
+    cpus = size_of(cpu_spans(host.kernel_text(CPUS_ONLINE) or ""))
+    threads = count_of(node, "corespersocket") * count_of(node, "threadspercore")
+    promised = max(count_of(node, "cpus"), slurm.sockets(node) * threads)
     if 0 < cpus < promised:
         yield failed(f"{node.where} gives the node {promised} CPUs, but the host has {cpus}")
     if memory and cpus:
@@ -184,12 +182,6 @@ def _required_plugins(host: Snapshot, stack: str, seen: set[str]) -> Iterator[tu
                 yield from _required_plugins(host, included, seen)
             elif kind == "required" and named.startswith("/"):
                 yield f"{path}:{number}", named
-
-
-def _number(node: Line, key: str) -> int:
-    """Each of these counts is 1 unless it is given."""
-    text = node.values.get(key, "")
-    return int(text) if text.isdecimal() and len(text) < 20 else 1
 
 
 def _memory_percent(files: SlurmFiles, node: Line) -> float:

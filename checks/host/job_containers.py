@@ -11,6 +11,7 @@ from gpuready.judging.check import Verdict, check, failed, passed, skipped, warn
 from gpuready.model.absence import is_whole, lacks_program
 from gpuready.model.cluster.slurm import setting, slurm_files
 from gpuready.model.families import family
+from gpuready.model.host import modprobe
 from gpuready.model.host.job_containers import (
     EnrootFolder,
     enroot_folders,
@@ -19,6 +20,7 @@ from gpuready.model.host.job_containers import (
     mount_of,
     nearest_existing,
 )
+from gpuready.model.host.kernel_modules import is_in_kernel
 from gpuready.policy.host import HostPolicy
 
 _NO_ENROOT = skipped("enroot is not installed")
@@ -71,6 +73,22 @@ def enroot_hook(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     elif gpu_hooks and not any(host.files[path].is_executable for path in gpu_hooks):
         yield warned(f"{gpu_hooks[0]} is not executable", f"chmod +x {shlex.quote(gpu_hooks[0])}")
     yield passed(f"{enroot} has what it needs")
+
+
+@check(
+    id="enroot.import-helpers",
+    severity="medium",
+    why="To import an image, two helpers of enroot need capabilities that its own package omits.",
+    fix="# Install the package enroot+caps, or for a build from source run `make setcap`.",
+)
+def enroot_helpers(host: Snapshot, policy: HostPolicy) -> Verdict:
+    """Ordinary users can import an image with enroot."""
+    if topic.UNPRIVILEGED_HELPERS not in host.probes:
+        return skipped("no helper of enroot was looked at")
+    lacking = (host.files[path] for path in host.probe(topic.UNPRIVILEGED_HELPERS) or ())
+    if any(not helper.mode & stat.S_ISUID for helper in lacking):
+        return warned("enroot's helpers have no capabilities, so only root can import an image")
+    return passed("enroot's helpers have their capabilities")
 
 
 @check(
@@ -134,13 +152,29 @@ def apptainer_namespaces(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict
     if name is None:
         yield _NO_APPTAINER
         return
-    starters = [path for path in host.files if f"/{name}/bin/starter" in path]
-    is_setuid = any(host.files[path].mode & stat.S_ISUID for path in starters)
-    if is_setuid and _setting(host, name, "allow setuid") != "no":
+    if _is_setuid(host, name):
         yield passed(f"{name} has its setuid starter")
     else:
-        starter = min(starters, default=f"/usr/libexec/{name}/bin/starter")
+        starter = min(_starters(host, name), default=f"/usr/libexec/{name}/bin/starter")
         yield from _namespaces(host, name, starter)
+
+
+@check(
+    id="apptainer.image-mounts",
+    severity="high",
+    why="Hardening guides ban squashfs and FUSE, and an image is mounted with one of them.",
+    fix="# Remove that line.",
+)
+def apptainer_mounts(host: Snapshot, policy: HostPolicy) -> Verdict:
+    """Nothing bans the file system with which Apptainer or Singularity mounts an image."""
+    name = _apptainer(host)
+    if name is None:
+        return _NO_APPTAINER
+    module = "squashfs" if name == "singularity" and _is_setuid(host, name) else "fuse"
+    ban = next(filter(modprobe.disables, modprobe.about(host, "install", module)), None)
+    if ban and not is_in_kernel(host, module):
+        return warned(f"{ban.path} keeps {module} from loading, so {name} can mount no image")
+    return passed(f"{name} can mount images with {module}")
 
 
 @check(
@@ -178,6 +212,15 @@ def _has_prolog(host: Snapshot) -> bool:
 
 def _apptainer(host: Snapshot) -> str | None:
     return next((name for name in topic.SINGULARITIES if installed_at(host, name)), None)
+
+
+def _starters(host: Snapshot, name: str) -> list[str]:
+    return [path for path in host.files if f"/{name}/bin/starter" in path]
+
+
+def _is_setuid(host: Snapshot, name: str) -> bool:
+    has_starter = any(host.files[path].mode & stat.S_ISUID for path in _starters(host, name))
+    return has_starter and _setting(host, name, "allow setuid") != "no"
 
 
 def _setting(host: Snapshot, name: str, key: str) -> str | None:

@@ -64,6 +64,23 @@ def gpu_counts(line: Line) -> dict[str, int]:
     return counts
 
 
+def count_of(node: Line, key: str) -> int:
+    """Each of a node's counts is 1 unless it is given."""
+    text = node.values.get(key, "")
+    return (int(text) if text.isdecimal() and len(text) < 20 else 1) or 1
+
+
+def cpu_spans(text: str) -> list[range]:
+    """A list such as 0-15,32-47, as Slurm and the kernel write it. Empty for anything else."""
+    found = [re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", each) for each in text.strip().split(",")]
+    spans = [range(int(each[1]), int(each[2] or each[1]) + 1) for each in found if each]
+    return spans if len(spans) == len(found) else []
+
+
+def size_of(spans: Sequence[range]) -> int:
+    return sum(map(len, spans))
+
+
 def parse_slurmd_options(words: Sequence[str]) -> argparse.Namespace:
     """Those that say which files slurmd reads, and which node it is."""
     try:

@@ -72,3 +72,32 @@
   says: (?s)nvidia-cdi-refresh.*driver
   host:
     - failed: {nvidia-cdi-refresh.service: ['level=error msg="failed to generate CDI spec: failed to create device CDI specs: failed to initialize NVML: Driver Not Loaded"']}
+
+- source: https://github.com/NVIDIA/nvidia-container-toolkit/issues/556
+  cause: a preloaded library breaks nvidia-container-cli
+  says: ld\.so\.preload
+  host:
+    - packages: {icaclient: 24.2.0.65}
+    - write: {/etc/ld.so.preload: "/usr/local/lib/AppProtection/libAppProtection.so\n", /usr/local/lib/AppProtection/libAppProtection.so: ELF}
+    - journal: {dockerd: ["error running hook #0: stderr: Auto-detected mode as 'legacy'\\nnvidia-container-cli: initialization error: driver rpc error: failed to process request: unknown"]}
+
+- source: https://github.com/NVIDIA/nvidia-docker/issues/657
+  cause: the nodes belong to the group video, and the hook runs as nobody
+  says: (?i)0?660|root:video|DeviceFileMode
+  host: [node_mode: "0660", journal: {dockerd: ["nvidia-container-cli: initialization error: nvml error: insufficient permissions"]}]
+
+- source: https://github.com/NVIDIA/nvidia-container-toolkit/issues/1940
+  cause: Podman 4.9 cannot read the spec of toolkit 1.19.1
+  says: 0\.7\.0
+  host:
+    - no_engines
+    - packages: {podman: 4.9.3+ds1-1}
+    - commands: {podman-version: podman version 4.9.3}
+    - programs: [/usr/bin/podman, /usr/bin/conmon, /usr/bin/crun]
+    - write: {/run/cdi/nvidia.yaml: "cdiVersion: 0.7.0\nkind: nvidia.com/gpu\ndevices:\n- name: all\n  containerEdits:\n    additionalGids: [44]\n    deviceNodes: [{path: /dev/nvidia0}, {path: /dev/nvidia1}, {path: /dev/nvidiactl}, {path: /dev/nvidia-uvm}]\n"}
+
+- source: https://github.com/pytorch/pytorch/issues/190132
+  cause: a user's slice allows no GPU, and their rootless Docker runs inside it
+  says: user-1009\.slice
+  host:
+    - write: {/etc/systemd/system/user-1009.slice.d/gpu.conf: "[Slice]\nDevicePolicy=closed\nDeviceAllow=/dev/nvidiactl rw\nDeviceAllow=/dev/nvidia-uvm rw\nDeviceAllow=/dev/nvidia8 rw\n"}

@@ -221,3 +221,52 @@
   cause: an InfiniBand port has lost its link
   says: mlx5_1 port 1 is DOWN
   host: [infiniband: [ACTIVE, DOWN]]
+
+- source: https://github.com/src-d/coreos-nvidia/issues/3
+  cause: the IPMI modules that nvidia needs are not loaded
+  says: ipmi_create_user
+  host: [unloaded, kernel: ["nvidia: Unknown symbol ipmi_create_user (err 0)"]]
+
+- source: https://github.com/pytorch/ci-infra/pull/552
+  cause: Fabric Manager was started before the GPUs were ready
+  says: not all local fabric manager|too early|gave up waiting
+  host:
+    - nvswitch
+    - gpus: 8
+    - fabric_manager
+    - failed:
+        nvidia-fabricmanager.service:
+          - not all local fabric manager instances finished their configuration
+          - fabric manager error handler is called for unhandled config error type 8
+          - failed to configure all the available GPUs or NVSwitches
+
+- source: https://github.com/canonical/nvidia-prime/issues/20
+  cause: prime-select has banned the module
+  says: blacklist-nvidia\.conf
+  host: [unloaded, write: {/usr/lib/modprobe.d/blacklist-nvidia.conf: "blacklist nvidia\nblacklist nvidia-drm\nalias nvidia off\nalias nvidia-drm off\n"}]
+
+- source: https://github.com/compiler-explorer/infra/pull/1519
+  cause: the driver is installed, and nouveau stays until a reboot
+  says: nouveau
+  host: [unloaded, bound_to: nouveau, write: {/proc/modules: "nouveau 2416640 0 - Live 0x0\n"}, write_now: {/etc/modprobe.d/nvidia.conf: "blacklist nouveau\n"}]
+
+- source: https://github.com/spectrocloud/CanvOS/pull/700
+  cause: nothing loads ib_umad on a B200 board
+  says: ib_umad
+  host: [nvlink5, failed: {nvidia-fabricmanager.service: ["Detected NVL5+ system", 'Kernel module "ib_umad" has not been loaded, fabric manager cannot be started']}]
+
+- source: https://github.com/awslabs/amazon-eks-ami/pull/2239
+  cause: a B200 board has no NVLink subnet manager
+  says: (?i)nvlsm
+  host:
+    - nvlink5
+    - append: {/proc/modules: "ib_umad 16384 0 - Live 0x0\n"}
+    - remove: [/opt/nvidia/nvlsm]
+    - failed: {nvidia-fabricmanager.service: ["request to query NVSwitch device information from NVSwitch driver failed with error:WARNING Nothing to do [NV_WARN_NOTHING_TO_DO]"]}
+
+- source: https://github.com/NVIDIA/nvidia-docker/issues/809
+  cause: nvidia-smi is the 32-bit one, which no 64-bit image can run
+  says: i386|32-bit
+  missed: the architecture of the driver's programs is not judged
+  host:
+    - append: {/var/lib/dpkg/status: "\nPackage: nvidia-smi\nStatus: hold ok installed\nArchitecture: i386\nVersion: $DRIVER-1\n"}

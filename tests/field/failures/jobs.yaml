@@ -143,3 +143,27 @@
     - folders: {/mnt/localdisk/enroot: "1777"}
     - mounts: ["/dev/nvme0n1 /mnt/localdisk xfs rw,nosuid,nodev,noexec"]
     - slurmd_log: ["[3.0] error: pyxis:     enroot-switchroot: failed to execute: /bin/sh: Permission denied"]
+
+- source: https://github.com/SlinkyProject/slurm-operator/issues/205
+  cause: the cores near a GPU are only part of a socket, which Slurm refuses
+  says: (?i)socket
+  host:
+    - slurmd
+    - write:
+        $LIBRARIES/slurm-wlm/gpu_nvidia.so: ""
+        /sys/devices/system/cpu/online: "0-63\n"
+        /etc/slurm/slurm.conf: "GresTypes=gpu\nTaskPlugin=task/cgroup\nNodeName=gpu01 Sockets=2 CoresPerSocket=32 ThreadsPerCore=1 Gres=gpu:2\n"
+        /etc/slurm/gres.conf: "AutoDetect=nvml\n"
+
+- source: https://github.com/apptainer/singularity/issues/3465
+  cause: the kernel may not load squashfs, which Singularity's images are
+  says: squashfs
+  host:
+    - programs: [/usr/bin/singularity]
+    - setuid: /usr/libexec/singularity/bin/starter-suid
+    - write: {/etc/modprobe.d/cis.conf: "install squashfs /bin/true\n", /proc/filesystems: "nodev\toverlay\n\text4\n", /proc/sys/user/max_user_namespaces: "63000\n"}
+
+- source: https://github.com/NVIDIA/enroot/issues/141
+  cause: enroot's helpers lack their capabilities
+  says: \+caps|setcap
+  host: [enroot, programs: [/usr/bin/enroot-aufs2ovlfs, /usr/bin/enroot-mksquashovlfs], probes: {enroot-helpers-without-capabilities: [/usr/bin/enroot-aufs2ovlfs]}]

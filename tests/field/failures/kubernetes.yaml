@@ -110,3 +110,88 @@
   cause: pods inherit a small limit on locked memory from containerd
   says: LimitMEMLOCK
   host: [node, infiniband: [ACTIVE]]
+
+- source: https://github.com/NVIDIA/gpu-operator/issues/1598
+  cause: crun 1.23 breaks NVIDIA's hook
+  says: crun 1\.23
+  host:
+    - crio: ""
+    - operator_toolkit: /
+    - remove: [/var/lib/kubelet/device-plugins/nvidia-gpu.sock]
+    - packages: {crun: 1.23-1}
+    - write: {/run/containers/oci/hooks.d/oci-nvidia-hook.json: '{"version": "1.0.0", "hook": {"path": "$OPERATOR/nvidia-container-runtime-hook"}, "when": {"always": true}, "stages": ["prestart"]}'}
+    - journal: {crio: ["Container creation error: error executing hook `$OPERATOR/nvidia-container-runtime-hook` (exit code: 1)"]}
+
+- source: https://github.com/k3s-io/k3s/issues/988
+  cause: the kubelet's socket is not where the device plugin looks
+  says: device-plugins
+  host:
+    - node: false
+    - remove: [/var/lib/kubelet/device-plugins]
+    - pod_log: {nvidia-device-plugin: ["failed to create FS watcher for /var/lib/kubelet/device-plugins/: no such file or directory"]}
+
+- source: https://github.com/NVIDIA/gpu-operator/issues/163
+  cause: the host has a driver of its own, which the driver's pod cannot unload
+  says: (?i)unload|driver\.enabled
+  host:
+    - node: false
+    - operator_toolkit: /
+    - pod_log: {nvidia-driver-daemonset: ["Unloading NVIDIA driver kernel modules...", "Could not unload NVIDIA driver kernel modules, driver is in use"]}
+
+- source: https://github.com/NVIDIA/gpu-operator/issues/730
+  cause: containerd's handlers lack runc, which is still the default
+  says: (?s)default.*runc.*(not|no) |no .*runc
+  host:
+    - node: false
+    - write:
+        /etc/containerd/config.toml: |
+          version = 2
+          [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.nvidia]
+          runtime_type = "io.containerd.runc.v2"
+          options = { SystemdCgroup = true, BinaryName = "/usr/bin/nvidia-container-runtime" }
+    - probes: {containerd-cri: {served: false}}
+    - journal: {containerd: ['level=warning msg="failed to load plugin io.containerd.grpc.v1.cri" error="invalid plugin config: no corresponding runtime configured in `containerd.runtimes` for `containerd` `default_runtime_name = \"runc\""']}
+
+- source: https://github.com/NVIDIA/gpu-operator/issues/1323
+  cause: under k0s the toolkit's drop-in names a default handler that is not there
+  says: nvidia\.toml|default_runtime_name
+  missed: the containerd and the kubelet inside k0s are not looked for
+  host:
+    - no_engines
+    - operator_toolkit: /
+    - programs: [/usr/local/bin/k0s, /var/lib/k0s/bin/containerd, /var/lib/k0s/bin/kubelet, /var/lib/k0s/bin/runc]
+    - services: {k0sworker.service: /usr/local/bin/k0s worker}
+    - daemons: [/usr/local/bin/k0s worker]
+    - write: {/etc/k0s/containerd.d/nvidia.toml: "version = 1\n[plugins.cri.containerd.runtimes.nvidia]\nruntime_type = \"\"\n"}
+
+- source: https://github.com/canonical/microk8s/issues/2115
+  cause: a nearly full disk makes the kubelet evict NVIDIA's pods
+  says: evicts pods below 15%
+  host:
+    - node: false
+    - containerd_default: nvidia
+    - probes: {engine-disks: {/var/lib/containerd: {mount: /, bytes: 8000000000, free_bytes: 600000000, inodes: 1000000, free_inodes: 700000, read_only: false}}}
+
+- source: https://github.com/NVIDIA/gpu-operator/issues/729
+  cause: the driver's pod cannot build its module for a newer kernel
+  says: GPL-only
+  host:
+    - awaits_operator
+    - pod_log: {nvidia-driver-daemonset: ["Compiling NVIDIA driver kernel modules...", "ERROR: modpost: GPL-incompatible module nvidia.ko uses GPL-only symbol 'rcu_read_unlock_strict'", "make: *** [Makefile:82: modules] Error 2", "Stopping NVIDIA persistence daemon..."]}
+
+- source: https://github.com/NVIDIA/k8s-device-plugin/issues/1014
+  cause: the device plugin has withdrawn a GPU after an Xid, until it is restarted
+  says: (?i)device plugin|unhealthy
+  host:
+    - node
+    - kernel: ["NVRM: Xid (PCI:0000:00:06): 94, pid=4242, name=python3, Contained: SM (0x1). RST: No, D-RST: No"]
+    - pod_log: {nvidia-device-plugin-daemonset: ["I1025 02:19:08.048144 1 health.go:185] XidCriticalError: Xid=94 on Device=GPU-11111111-2222-3333-4444-555555555555; marking device as unhealthy.", "I1025 02:19:08.048200 1 server.go:245] 'nvidia.com/gpu' device marked unhealthy: GPU-11111111-2222-3333-4444-555555555555"]}
+
+- source: https://github.com/NVIDIA/gpu-operator/issues/1726
+  cause: Secure Boot refuses the module that the driver's pod has built
+  says: (?i)secure boot|unsigned|signed
+  host:
+    - secure_boot: Canonical
+    - awaits_operator
+    - kernel: ["Loading of unsigned module is rejected"]
+    - pod_log: {nvidia-driver-daemonset: ["ERROR: Unable to load the kernel module 'nvidia.ko'.", "Kernel module load error: Key was rejected by service"]}

@@ -103,7 +103,7 @@ def enroot(host):
 
 def pod_log(host, lines_by_pod):
     for pod, lines in lines_by_pod.items():
-        text = "".join(f"stdout F {line}\n" for line in lines)
+        text = "".join(f"2026-12-11T15:39:00Z stdout F {line}\n" for line in lines)
         system.write_now(host, {f"/var/log/pods/gpu-operator_{pod}-x7k2p_1/main/3.log": text})
 
 

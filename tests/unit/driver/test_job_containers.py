@@ -3,7 +3,13 @@ import subprocess
 
 import pytest
 
-from gpuready.collector.topics.job_containers import INOTIFY_LIMIT, inotify_instances
+from gpuready.collector.topics.job_containers import (
+    INOTIFY_LIMIT,
+    UNPRIVILEGED_HELPERS,
+    inotify_instances,
+    without_capabilities,
+)
+from tests.support.healthy_driver import KERNEL
 
 RESTRICTED = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 NAMESPACES = "/proc/sys/user/max_user_namespaces"
@@ -70,3 +76,22 @@ def test_roots_keys(host):
         "/proc/key-users", "    0:   205 204/204 200/200 4100/25000000\n 1000: 1 1/1 1/200\n"
     )
     assert "root_maxkeys=1000000" in host.only("kernel.limits").fix
+
+
+def test_enroots_helpers_need_capabilities_or_the_setuid_bit(node):
+    helper = "/usr/bin/enroot-aufs2ovlfs"
+    node.program(helper)
+    assert without_capabilities([str(node.path(helper))])
+    node.probe(UNPRIVILEGED_HELPERS, [helper])
+    assert "enroot+caps" in node.only("enroot.import-helpers", "warn").fix
+    node.write(helper, "\x7fELF", mode=0o4755)
+    assert node.audit()["enroot.import-helpers"].outcome == "pass"
+
+
+def test_a_ban_on_fuse_matters_unless_the_kernel_has_it_built_in(host):
+    host.program("/usr/bin/apptainer")
+    host.write(NAMESPACES, "63000\n")
+    host.write("/etc/modprobe.d/cis.conf", "install fuse /bin/false\n")
+    assert "cis.conf keeps fuse" in host.only("apptainer.image-mounts", "warn").message
+    host.write(f"/usr/lib/modules/{KERNEL}/modules.builtin", "kernel/fs/fuse/fuse.ko\n")
+    assert host.audit()["apptainer.image-mounts"].outcome == "pass"

@@ -64,7 +64,8 @@ def files(gatherer: Gatherer) -> None:
 def after_files(gatherer: Gatherer) -> None:
     """Follows the lists of modules, and the daemons that jobs inherit their limits from."""
     lists = (gatherer.text(path) for path in gatherer.files.copy() if "/modules-load.d/" in path)
-    names = set("\n".join(lists).replace("-", "_").split()) | {"overlay", "br_netfilter"}
+    names = set("\n".join(lists).replace("-", "_").split())
+    names |= {"overlay", "br_netfilter", "fuse", "squashfs"}
     gatherer.read("/lib/modules/*/modules.builtin", keep=lambda text: _modules_among(text, names))
     for pid in daemon_ids(gatherer, *_JOB_PARENTS):
         limits = "/proc/{}/limits".format(pid)

@@ -22,6 +22,7 @@ NAMESPACE_SETTINGS = (
 INOTIFY_LIMIT = "/proc/sys/fs/inotify/max_user_instances"
 MOUNTS = "/proc/1/mounts"
 KEY_USERS = "/proc/key-users"
+UNPRIVILEGED_HELPERS = "enroot-helpers-without-capabilities"
 APPARMOR_PROFILES = "/etc/apparmor.d/*"
 # Counting walks every open file, and nobody reaches a limit that has been raised past this.
 _INOTIFY_LIMIT_WORTH_COUNTING = 1024
@@ -52,6 +53,9 @@ def files(gatherer: Gatherer) -> None:
 
 
 def live(gatherer: Gatherer) -> None:
+    helpers = [path for path in gatherer.files.copy() if re.search(r"/enroot-\w+ovlfs$", path)]
+    if helpers:
+        gatherer.probe(UNPRIVILEGED_HELPERS, functools.partial(without_capabilities, helpers))
     limit = gatherer.text(INOTIFY_LIMIT).strip()
     runs_pods = os.path.isdir("/var/lib/kubelet/pods")
     if runs_pods and limit.isdigit() and int(limit) <= _INOTIFY_LIMIT_WORTH_COUNTING:
@@ -60,6 +64,10 @@ def live(gatherer: Gatherer) -> None:
 
 def setting_path(name: str) -> str:
     return "/proc/sys/" + name.replace(".", "/")
+
+
+def without_capabilities(programs: List[str]) -> List[str]:
+    return [each for each in sorted(programs) if "security.capability" not in os.listxattr(each)]
 
 
 def with_parents(folder: str) -> List[str]:

@@ -15,7 +15,7 @@ from gpuready.errors import Malformed, Unknown
 from gpuready.evidence.snapshot import Snapshot, derived
 from gpuready.model.host.system import daemons, find_program
 from gpuready.model.host.units import command_line, environment
-from gpuready.parsers.slurm import Line, parse_config, parse_slurmd_options
+from gpuready.parsers.slurm import Line, count_of, parse_config, parse_slurmd_options
 
 UNIT = "slurmd.service"
 
@@ -105,6 +105,11 @@ def slurm_files(host: Snapshot) -> SlurmFiles | None:
     paths = (main, f"{folder}/gres.conf", f"{folder}/cgroup.conf")
     slurm, gres, cgroup = (_read(host, path, []) for path in paths)
     return SlurmFiles(folder, slurm, gres, cgroup, slurmd(host).dynamic_node)
+
+
+def sockets(node: Line) -> int:
+    on_boards = count_of(node, "boards") * count_of(node, "socketsperboard")
+    return max(on_boards, count_of(node, "sockets"))
 
 
 def plugin_folder(host: Snapshot, files: SlurmFiles) -> str | None:
