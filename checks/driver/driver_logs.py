@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from gpuready.checks.common.container_errors import container_causes, explained_for_container
 from gpuready.checks.common.signatures import Cause, causes, explained, first_cause, unsearched
-from gpuready.checks.driver.driver_module import NOT_OURS, kernel_in_play
+from gpuready.checks.driver.driver_module import NOT_OURS, ban_nouveau, kernel_in_play
 from gpuready.checks.driver.started import driver_fails
 from gpuready.errors import Unknown
 from gpuready.evidence.snapshot import Snapshot
-from gpuready.judging.check import Verdict, check, passed, skipped
+from gpuready.judging.check import Verdict, check, failed, passed, skipped
 from gpuready.model.driver import driver
-from gpuready.model.hardware.gpus import loaded_modules
+from gpuready.model.hardware.gpus import loaded_modules, pci_gpus
 from gpuready.model.host import boot, logs
 from gpuready.model.host.system import in_container
 from gpuready.parsers.modprobe import module_name
@@ -74,6 +74,9 @@ def driver_container(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     for cause, errors in container_causes(host, policy):
         if cause.signature.symptom or any(_DRIVER_POD in each.where for each in errors):
             subject = f"the driver container did not load the module ({errors[0].where})"
+            if cause.is_general and any(gpu.driver == "nouveau" for gpu in pci_gpus(host)):
+                yield failed(f"{subject}: nouveau holds the GPUs", ban_nouveau(host))
+                continue
             yield explained_for_container(host, policy, cause, errors[0], subject, stops_work=True)
 
 

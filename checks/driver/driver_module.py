@@ -162,6 +162,10 @@ def nouveau_off(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         yield passed("nouveau is not loaded")
 
 
+def ban_nouveau(host: Snapshot) -> str:
+    return f"{_BAN} && {rebuild_initramfs(host)} && {REBOOT}"
+
+
 def modules_in_play(host: Snapshot) -> dict[str, driver.Driver]:
     """The loaded module and the one on disk, by a description of each."""
     found = {}

@@ -93,7 +93,7 @@ def address_space(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     severity="critical",
     why="A PCI device has one driver, and the first to claim it keeps it.",
     fix="grep -rs -e vfio -e pci-stub /proc/cmdline /etc/modprobe.d /etc/initramfs-tools/modules",
-    requires=["driver.installed"],
+    requires=["gpus.present"],
 )
 def free_for_driver(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """No other driver holds a GPU, unless some are set aside for virtual machines."""

@@ -39,6 +39,8 @@ _VERSIONED_TOGETHER = Version.of("1.6.0")
     why="The toolkit puts the GPUs and the driver's libraries into a container. Without it Docker"
     ' says: could not select device driver "" with capabilities: [[gpu]].',
     fix="Name `toolkit:` in the policy and run `gpuready apply`.",
+    # The GPU Operator brings the toolkit only once its driver runs.
+    requires=["driver.container"],
 )
 def installed(host: Snapshot, policy: HostPolicy) -> Verdict:
     """The NVIDIA Container Toolkit is installed."""

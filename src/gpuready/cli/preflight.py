@@ -18,7 +18,6 @@ from gpuready.cli.verify_options import full_option, no_verify_option
 from gpuready.errors import InputError, Unknown
 from gpuready.evidence.request import Request
 from gpuready.findings import Basis, Finding, HostReport, Outcome
-from gpuready.judging.check import Check
 from gpuready.model.cluster import kubelet
 from gpuready.model.cluster.slurm import slurmd
 from gpuready.policy.cluster import AssumedSlurmPolicy, ClusterPolicy, KubernetesPolicy
@@ -70,6 +69,7 @@ def command(
         ) from None
     choice = SuiteChoice(skip=skip, waivers=waivers, check_files=check_files)
     suite = choice.suite(EITHER if no_verify else [*EITHER, PROFILE])
+    suite = replace(suite, is_for_a_join=True)
     verifies = any(map(is_verification, suite.selected))
 
     def as_a_member(host: HostEvidence) -> HostEvidence:
@@ -80,7 +80,7 @@ def command(
     asked: Request = {"verify": {"full": full}} if verifies else {}
     judged = list(map(where_verified, source.audit(suite, asked, as_a_member)))
     joins = {report.name: _joins(report) for report in judged}
-    reports = [_for_the_join(report, suite.checks, joins[report.name]) for report in judged]
+    reports = [_for_the_join(report, joins[report.name]) for report in judged]
     clusters = {name: "+".join(kinds) for name, kinds in joins.items()}
     strict = output.fail_on == "warn"
     return output.write(
@@ -111,15 +111,10 @@ def _joins(report: HostReport) -> list[str]:
     return [name for name in EITHER if f"cluster.{name}" in keys]
 
 
-def _for_the_join(report: HostReport, checks: Sequence[Check], kinds: list[str]) -> HostReport:
-    """Leaves out the other cluster's checks. One of its own that was skipped is not a pass."""
-    of_a_join = {check.id: check for check in checks if set(check.profiles) & set(EITHER)}
-    kept = [
-        finding
-        for finding in report.findings
-        if finding.id not in of_a_join or set(of_a_join[finding.id].profiles) & set(kinds)
-    ]
-    blocking = {each.id for each in kept if each.outcome in (Outcome.FAIL, Outcome.UNKNOWN)}
+def _for_the_join(report: HostReport, kinds: list[str]) -> HostReport:
+    """A check of the join that was skipped is not a pass."""
+    found = report.findings
+    blocking = {each.id for each in found if each.outcome in (Outcome.FAIL, Outcome.UNKNOWN)}
 
     def strictly(finding: Finding) -> Finding:
         is_open = finding.outcome is Outcome.SKIP and finding.caused_by not in blocking
@@ -127,7 +122,7 @@ def _for_the_join(report: HostReport, checks: Sequence[Check], kinds: list[str])
         return replace(finding, outcome=Outcome.UNKNOWN) if is_open and is_ours else finding
 
     basis = report.basis and _of_the_join(report.basis, kinds)
-    return preflight.worst_first(replace(report, findings=tuple(map(strictly, kept)), basis=basis))
+    return preflight.worst_first(replace(report, findings=tuple(map(strictly, found)), basis=basis))
 
 
 def _of_the_join(basis: Basis, kinds: list[str]) -> Basis:

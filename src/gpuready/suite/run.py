@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from gpuready.checks.cluster.preflight import EITHER
 from gpuready.checks.verify.common import PROFILE
 from gpuready.evidence.recall import Memory
 from gpuready.evidence.request import Request
@@ -66,6 +67,8 @@ class Suite:
     """How `selected` was chosen, for the reports."""
     includes_cluster: bool = False
     """True for `check`. The other commands judge a host before its join, or by itself."""
+    is_for_a_join: bool = False
+    """Then a host gets only the profiles of the clusters that its policy names."""
 
     @property
     def request(self) -> Request:
@@ -111,7 +114,8 @@ class Suite:
         recall = self._memory.of(snapshot)
         # Every check runs, chosen or not, since any may be what blocks a chosen one.
         with contextlib.redirect_stdout(sys.stderr):
-            found = audit(snapshot, host.policy, self.checks, self.profiles, recall).findings
+            profiles = self._profiles_for(host.policy)
+            found = audit(snapshot, host.policy, self.checks, profiles, recall).findings
         everything = self._coverage.enforce({each.id: each for each in found}, snapshot, asked)
         chosen = tuple(each for each in everything.values() if each.id in self.selected)
         tree = recall.result(topology_or_nothing, topology_or_nothing)
@@ -124,6 +128,12 @@ class Suite:
         standing = {each.id for each in after_waivers if each.outcome is not Outcome.WAIVED}
         exposed = tuple(self._exposed(each, everything, standing) for each in chosen)
         return waivers.apply(replace(report, findings=exposed))
+
+    def _profiles_for(self, policy: HostPolicy) -> Collection[str]:
+        """A failure that another cluster would mind must not keep any check from running."""
+        if not self.is_for_a_join:
+            return self.profiles
+        return {*self.profiles} - {name for name in EITHER if not getattr(policy.cluster, name)}
 
     @functools.cached_property
     def _memory(self) -> Memory:

@@ -270,3 +270,14 @@
   missed: the architecture of the driver's programs is not judged
   host:
     - append: {/var/lib/dpkg/status: "\nPackage: nvidia-smi\nStatus: hold ok installed\nArchitecture: i386\nVersion: $DRIVER-1\n"}
+
+- source: https://github.com/beclab/Olares/pull/3963
+  cause: nova_core holds the GPUs, so the .run installer gave up
+  says: NovaCore|nova_core
+  host:
+    - no_driver
+    - bound_to: NovaCore
+    - kernel: ["NVRM: GPU $GPU0 is already bound to NovaCore.", "NVRM: No NVIDIA devices probed."]
+    - write:
+        /proc/modules: "nova_core 241664 0 - Live 0x0\n"
+        /var/log/nvidia-installer.log: "ERROR: Unable to load the kernel module 'nvidia.ko'.\n-> Kernel module load error: No such device\n[  201.910514] NVRM: GPU $GPU0 is already bound to NovaCore.\n"

@@ -167,3 +167,13 @@
   cause: enroot's helpers lack their capabilities
   says: \+caps|setcap
   host: [enroot, programs: [/usr/bin/enroot-aufs2ovlfs, /usr/bin/enroot-mksquashovlfs], probes: {enroot-helpers-without-capabilities: [/usr/bin/enroot-aufs2ovlfs]}]
+
+- source: https://github.com/NVIDIA/deepops/issues/1195
+  cause: gres.conf gives threads where Slurm wants cores
+  says: names core 47
+  host:
+    - slurmd
+    - write:
+        /sys/devices/system/cpu/online: "0-63\n"
+        /etc/slurm/slurm.conf: "GresTypes=gpu\nTaskPlugin=task/cgroup\nNodeName=gpu01 Sockets=2 CoresPerSocket=16 ThreadsPerCore=2 Gres=gpu:2\n"
+        /etc/slurm/gres.conf: "Name=gpu File=/dev/nvidia0 CPUs=0-15,32-47\nName=gpu File=/dev/nvidia1 CPUs=16-31,48-63\n"

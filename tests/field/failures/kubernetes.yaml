@@ -195,3 +195,12 @@
     - awaits_operator
     - kernel: ["Loading of unsigned module is rejected"]
     - pod_log: {nvidia-driver-daemonset: ["ERROR: Unable to load the kernel module 'nvidia.ko'.", "Kernel module load error: Key was rejected by service"]}
+
+- source: https://github.com/NVIDIA/gpu-operator/issues/8
+  cause: nouveau holds the GPUs, so the driver's pod cannot load its module
+  says: nouveau
+  host:
+    - awaits_operator
+    - bound_to: nouveau
+    - write: {/proc/modules: "nouveau 2416640 0 - Live 0x0\n"}
+    - pod_log: {nvidia-driver-daemonset: ["Installing NVIDIA driver kernel modules...", "ERROR: Unable to open 'kernel/dkms.conf' for copying (No such file or directory)"]}

@@ -10,6 +10,7 @@ GIB = 2**30
     [
         (140, "", "fail"),
         (160, "", "pass"),
+        (160, "evictionHard: {imagefs.available: 20%}\n", "fail"),
         (140, "evictionHard: {memory.available: 100Mi}\n", "skip"),
         (140, "evictionHard: {imagefs.available: 100%}\n", "skip"),
     ],

@@ -170,3 +170,11 @@ def test_a_slurm_node_is_recognised_and_asked_only_what_slurm_needs(host, prefli
 def test_bad_usage(capsys, arguments):
     ending = run_here(capsys, "preflight", *arguments)
     assert ending.status == 2 and arguments[0] in ending.err
+
+
+def test_what_only_kubernetes_minds_hides_no_check_of_a_slurm_node(host, preflight):
+    prepare_to_join(host)
+    add_slurm(host)
+    host.write("/proc/sys/net/ipv4/ip_forward", "0\n")
+    ending = preflight(host, "--slurm", "--no-verify", "--format=json")
+    assert [id for id, each in ending.findings().items() if each.get("caused_by")] == []

@@ -9,8 +9,8 @@ from .withholding import Withhold, comment, without_comment_lines, without_comme
 _IDENTITY = r"ID|ID_LIKE|VERSION(?:_ID|_CODENAME)?|(?:PRETTY_)?NAME|SELINUX(?:TYPE)?"
 _SLURM_KEY = re.compile(
     r"(?i)node(?:host)?name|gres(?:types)?|taskplugin|proctracktype|name|type|(?:multiple)?files?"
-    r"|count|cores|flags|autodetect|constrain\w+|cgroup\w+|plugindir|plugstackconfig|authtype|state"
-    r"|slurmdspooldir|slurm(?:d|ctld)parameters|(?:task)?(?:prolog|epilog)|realmemory"
+    r"|count|cores|cpus|flags|autodetect|constrain\w+|cgroup\w+|plugindir|plugstackconfig|authtype"
+    r"|slurmdspooldir|slurm(?:d|ctld)parameters|(?:task)?(?:prolog|epilog)|realmemory|state"
 )
 _SLURM_PART = re.compile(
     r"(?P<comment>(?<!\\)#[^\r\n]*)|(?i:include)[ \t]+[^\s#]+"

@@ -59,6 +59,7 @@ _CDI = re.compile(
 _KUBELET = re.compile(
     r"apiVersion|kind|cgroupDriver|containerRuntimeEndpoint|fail(?:SwapOn|CgroupV1)|resolvConf"
     r"|(?:cpu|memory|topology)ManagerPolicy|reservedSystemCPUs|(?:kube|system)Reserved.*"
+    r"|evictionHard\.imagefs\.available"
     r"|authentication\.x509\.clientCAFile|(?:default-runtime|container-runtime-endpoint)\+?"
 )
 _CHECKPOINT = re.compile(
