@@ -23,15 +23,10 @@ lab-tools:
 	$(SUDO) tests/lab/install-tools.sh
 
 lab: .venv/installed lab-tools
-	$(SUDO) $(BIN)/pytest tests/lab -m 'not extended' --durations=15
+	$(SUDO) tests/lab/run.sh 'not extended' tests/lab
 
-# Two guests at a time: first two scenarios side by side, then those that have two each.
 lab-all: .venv/installed lab-tools
-	keep=$$(mktemp -d); status=0; \
-	lab="$(SUDO) env GPUREADY_LAB_KEEP=$$keep $(BIN)/pytest --durations=15"; \
-	$$lab tests/lab tests/integration/test_drain_*.py -m 'not two_guests' -n 2 --dist loadfile || status=1; \
-	$$lab tests/lab -m two_guests || status=1; \
-	$(SUDO) rm -r "$$keep"; exit $$status
+	$(SUDO) tests/lab/run.sh 'extended or not extended' tests/lab tests/integration/test_drain_*.py
 
 bench: .venv/installed lab-tools
 	status=0; for name in fleet against_release growth compliant_apply html_report report_sizes device_filters redaction; do \

@@ -57,7 +57,9 @@ def ready_to_join(bare: Image, repository: Repository, folder: Path) -> Image:
 
     def prepare(guest: Guest, files: Path) -> None:
         furnish(guest)
-        print(kubernetes_site(files, guest, repository).apply("--reboot").stderr)
+        site = kubernetes_site(files, guest, repository)
+        site.verifies = True
+        print(site.apply("--reboot").stderr)
         kubernetes_node.install_kubelet(guest)
 
     return prepared("ready-to-join", bare, folder, prepare)

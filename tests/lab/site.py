@@ -67,6 +67,8 @@ class Site:
 
     def pyinfra(self, deploy: str, *arguments: str, check: bool = True) -> shell.Result:
         argv = [PROGRAMS / "pyinfra", self.inventory, deploy, "--data", "gpuready_time_limit=120"]
+        if not self.verifies:
+            argv += ["--data", "gpuready_verify=false"]
         return self._run([*argv, *arguments], check)
 
     def plan(self, *arguments: str) -> list[dict]:

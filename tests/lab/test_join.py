@@ -94,6 +94,7 @@ def test_a_bare_host_joins_and_its_pod_opens_one_gpu(ready, cluster):
     assert values == ["1", str(SITES_INSTANCES), "524288"]
     guest.run("grep 'locked memory *unlimited' /proc/$(pidof containerd)/limits")
     assert ready.plan("--reboot") == []
+    ready.verifies = True
     assert blockers(ready) == []
 
     joined(guest, cluster)
@@ -115,6 +116,7 @@ def test_check_judges_the_joined_node_as_a_node(ready, cluster):
 @pytest.mark.extended
 def test_so_does_one_that_stock_pyinfra_deploys(bare_guest, repository, cluster, tmp_path):
     site = kubernetes_site(tmp_path, bare_guest, repository)
+    site.verifies = True
     furnish(bare_guest)
     site.pyinfra("gpuready.deploy", "--yes", "--data", "gpuready_reboot=true")
     node.install_kubelet(bare_guest)
