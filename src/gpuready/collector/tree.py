@@ -5,7 +5,7 @@ import fnmatch
 import os
 import re
 import stat
-from typing import Any, Callable, Dict, List, Optional, Tuple, Union
+from typing import Any, Callable, Dict, List, Optional, Set, Tuple, Union
 
 MAX_LINK_HOPS = 40
 PIECE_BYTES = 64 * 1024
@@ -29,16 +29,14 @@ class Tree:
     def forget(self) -> None:
         """Hundreds of patterns share a few folders, so each is asked about once until this."""
         self._links: Dict[str, Optional[str]] = {}
+        self._absent: Set[str] = set()
         self._folders: Dict[str, Tuple[str, int]] = {"": ("", 0)}
         self._listings: Dict[str, Union[List[str], OSError]] = {}
 
     def resolve(self, path: str) -> str:
         """The path without symlinks, as a process confined to this tree would see it."""
         folder, _, name = path.rpartition("/")
-        folders = self._folders
-        if folder not in folders:
-            folders[folder] = self._follow("", 0, folder)
-        return self._follow(*folders[folder], name)[0] or "/"
+        return self._follow(*self._folder(folder), name)[0] or "/"
 
     def local_path(self, path: str) -> str:
         return self._root + self.resolve(path)
@@ -46,7 +44,7 @@ class Tree:
     def expand(self, pattern: str, on_error: Callable[[str, OSError], None]) -> List[str]:
         """Paths that may match; those named literally are not yet known to exist."""
         start, *rest = _NAME_WITH_WILDCARD.split("/" + pattern.strip("/"))
-        paths = [start]
+        paths = [] if self._is_absent(start) else [start]
         for wildcard, literal in zip(rest[::2], rest[1::2]):
             matches: List[str] = []
             for folder in paths:
@@ -99,6 +97,24 @@ class Tree:
                 data += piece
         return bytes(data)
 
+    def _folder(self, path: str) -> Tuple[str, int]:
+        folders = self._folders
+        if path not in folders:
+            folders[path] = self._follow("", 0, path)
+        return folders[path]
+
+    def _is_absent(self, path: str) -> bool:
+        """True only if surely so. Most patterns are of programs that the host does not have."""
+        folder, _, name = path.rpartition("/")
+        try:
+            folder = self._folder(folder)[0]
+        except OSError:
+            return False
+        if folder in self._absent:
+            return name != ".."
+        path = folder + "/" + name
+        return self._link_target(path) is None and path in self._absent
+
     def _follow(self, resolved: str, hops: int, path: str) -> Tuple[str, int]:
         """Where `path` leads from a resolved folder, and through how many links in all."""
         remaining = path.split("/")[::-1]
@@ -126,7 +142,9 @@ class Tree:
         if path not in links:
             try:
                 links[path] = os.readlink(self._root + path)
-            except OSError:
+            except OSError as error:
+                if error.errno == errno.ENOENT:
+                    self._absent.add(path)
                 links[path] = None
         return links[path]
 
