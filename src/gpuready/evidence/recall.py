@@ -71,8 +71,13 @@ class Memory:
         self.results: dict[Hashable, list[_Trace]] = {}
         self.layouts: dict[Hashable, Answers] = {}
         self.keyed: deque[_Made] = deque(maxlen=MAX_KINDS)
+        self.hosts = 0
 
     def of(self, host: Snapshot) -> "Recall":
+        self.hosts += 1
+        # Watching doubles the work, and many runs have no second host.
+        if self.hosts == 1:
+            return _Unwatched(host, self)
         if len(self.questions) + len(self.results) > MAX_REMEMBERED:
             self.questions, self.results, self.layouts = {}, {}, {}
         if len(self.layouts) > MAX_KINDS:
@@ -141,6 +146,11 @@ class Recall(Answers):
             rest = {each: answer for each, answer in asked.items() if not each.is_of_layout}
             traces[:] = [_Trace(asked, self._layout, rest, result), *traces[: TRACES_A_CALL - 1]]
         return result
+
+
+class _Unwatched(Recall):
+    def result(self, key: Hashable, work: Callable[..., Result], *arguments: Any) -> Result:
+        return work(self.host, *arguments)
 
 
 def _accessor(name: str) -> Callable[..., Any]:

@@ -30,6 +30,7 @@ def host_with(text="1.0", name="gpu01", **entry):
 def results(work, *hosts):
     """Each host's result, and how often the work was done."""
     memory, calls = Memory(), []
+    memory.of(host_with())  # A run's first host is not watched.
 
     def counted(host):
         calls.append(None)
@@ -80,15 +81,15 @@ def test_a_sites_check_runs_for_every_host():
     counter = iter(range(9))
     own = check(id="site.n", severity="low", why="", fix="")(lambda *_: passed(next(counter)))
     suite, host = Suite([own], {own.id}), HostEvidence("gpu01", (), BASELINE, host_with())
-    assert [suite.judge_one(host).findings[0].message for _ in range(2)] == ["0", "1"]
+    assert [suite.judge_one(host).findings[0].message for _ in range(3)] == ["0", "1", "2"]
 
 
 def test_another_policy_is_judged_anew():
     suite = Suite(builtin_checks(), {"gpus.count"})
     host = HostEvidence("gpu01", (), BASELINE, read_saved(FLEET / "gpu01.json").snapshot)
-    policies = (HostPolicy.model_validate({"gpus": {"count": count}}) for count in (2, 8, 2))
+    policies = (HostPolicy.model_validate({"gpus": {"count": count}}) for count in (2, 2, 8, 2))
     reports = [suite.judge_one(replace(host, policy=policy)) for policy in policies]
-    assert [report.outcome for report in reports] == ["pass", "fail", "pass"]
+    assert [report.outcome for report in reports] == ["pass", "pass", "fail", "pass"]
 
 
 def damaged(document, chance):
