@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from gpuready.collector.topics import driver
+from gpuready.evidence.recall import Memory
 from tests.support.healthy import healthy_host
 from tests.support.host import FakeHost
 from tests.support.kubernetes import Cluster
@@ -25,17 +26,28 @@ settings.load_profile("seeded")
 os.environ["GPUREADY_COMPARISON_KEY"] = "the key with which the tests compare"
 
 
+@pytest.fixture(scope="module")
+def module_memory():
+    return Memory()
+
+
 @pytest.fixture
-def empty_host(tmp_path):
+def fleet_memory(request, module_memory):
+    """A module's hosts are judged as one fleet, but for those of a test that patches the code."""
+    return None if "monkeypatch" in request.fixturenames else module_memory
+
+
+@pytest.fixture
+def empty_host(tmp_path, fleet_memory):
     """A host with no files at all, for sparse trees."""
     (tmp_path / "empty").mkdir()
-    return FakeHost(tmp_path / "empty")
+    return FakeHost(tmp_path / "empty", fleet_memory)
 
 
 @pytest.fixture
-def host(tmp_path):
+def host(tmp_path, fleet_memory):
     """For a test to break."""
-    return healthy_host(tmp_path)
+    return healthy_host(tmp_path, fleet_memory)
 
 
 @pytest.fixture(scope="session")

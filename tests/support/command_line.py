@@ -1,10 +1,12 @@
 """Runs gpuready as a user does."""
 
+import functools
 import json
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +14,8 @@ from gpuready.cli.main import main
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 GPUREADY = [sys.executable, "-m", "gpuready"]
+_WARM_PYTHON = Path(__file__).with_name("warm_python.py")
+_READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ")
 
 
 @dataclass
@@ -64,7 +68,28 @@ def run_program(argv, *, cwd=None, home=None, env=None, stdin=""):
 
 def run(*arguments, **options):
     """In a process of its own, as anything that loads pyinfra must be: gevent patches it."""
-    return run_program([*GPUREADY, *at_any_date(arguments)], **options)
+    return run_python("-m", "gpuready", *at_any_date(arguments), **options)
+
+
+def run_python(*words, env=None, **options):
+    """`-m` or `-c`, with the imports already done. For a start from nothing, use `run_program`."""
+    variables = (os.environ | (env or {})).items()
+    _, socket = _warm_python(*(each for each in variables if each[0].startswith(_READ_AT_START)))
+    return run_program([sys.executable, "-IS", _WARM_PYTHON, socket, *words], env=env, **options)
+
+
+@functools.cache
+def _warm_python(*variables):
+    """It ends with this process, which holds its stdin."""
+    socket = f"{tempfile.mkdtemp(dir='/tmp')}/socket"
+    server = subprocess.Popen(
+        [sys.executable, "-P", _WARM_PYTHON, socket],
+        env=environment() | dict(variables),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    )
+    assert server.stdout.readline()
+    return server, socket
 
 
 def start(home, *arguments, before=lambda: None):

@@ -4,8 +4,8 @@ from tests.support import healthy_devices, healthy_driver, healthy_engines, heal
 from tests.support.host import FakeHost
 
 
-def healthy_host(folder):
-    host = FakeHost(folder)
+def healthy_host(folder, memory=None):
+    host = FakeHost(folder, memory)
     healthy_driver.add_system(host)
     healthy_driver.add_driver(host)
     healthy_engines.add_toolkit(host)

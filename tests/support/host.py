@@ -15,7 +15,6 @@ from gpuready.collector.main import collect
 from gpuready.collector.redact import redact_data
 from gpuready.collector.reduction.probes import reduced_answer
 from gpuready.collector.topics.units import UNITS
-from gpuready.evidence.recall import Memory
 from gpuready.evidence.request import with_signatures
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.findings import Outcome
@@ -41,8 +40,10 @@ FILE_PROBES = (
 
 
 class FakeHost:
-    def __init__(self, folder: Path):
+    def __init__(self, folder: Path, memory=None):
+        """Hosts with the same `memory` are judged as those of one fleet are."""
         self.folder = folder
+        self._memory = memory
         self.root = folder / "root"
         self.root.mkdir()
         self.packages = {}
@@ -177,9 +178,8 @@ class FakeHost:
         """Findings by id. With `live=False`, as `check --root` sees the tree."""
         wanted = self.policy(policy)
         snapshot = self.snapshot(live=live, units=wanted.unit_names)
-        findings = audit(
-            snapshot, wanted, builtin_checks(), profiles, Memory().of(snapshot)
-        ).findings
+        recall = self._memory and self._memory.of(snapshot)
+        findings = audit(snapshot, wanted, builtin_checks(), profiles, recall).findings
         crashes = [each for each in findings if "the check crashed" in each.message]
         assert not crashes, crashes
         return {finding.id: finding for finding in findings}
