@@ -4,13 +4,12 @@ import contextlib
 import json
 import re
 import shutil
-import sys
 
 import pytest
 
 from gpuready.cli.demo import FLEET
 from gpuready.collector.main import framed
-from tests.support.command_line import REPOSITORY, environment, run, run_program
+from tests.support.command_line import REPOSITORY, environment, run, run_program, run_python
 from tests.support.sshd import Sshd, free_port, new_key
 
 _LOAD = """
@@ -37,8 +36,8 @@ def load(tmp_path):
     def load(name, text=None, env=None, **options):
         if text is not None:
             (tmp_path / name).write_bytes(text.encode())
-        argv = [sys.executable, "-c", _LOAD, name, json.dumps(options)]
-        return run_program(argv, cwd=tmp_path, home=tmp_path, env=env)
+        words = ["-c", _LOAD, name, json.dumps(options)]
+        return run_python(*words, cwd=tmp_path, home=tmp_path, env=env)
 
     return load
 

@@ -8,13 +8,12 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import threading
 from pathlib import Path
 
 import pytest
 
-from tests.support.command_line import REPOSITORY, run_program, start
+from tests.support.command_line import REPOSITORY, run_program, run_python, start
 from tests.support.sshd import Sshd, new_key, shadow_line, wait_for, with_own_etc
 
 PASSWORD = f"it's $(a) \\ %h {secrets.token_hex()}"
@@ -52,7 +51,7 @@ class Site:
     def run(self, code, once=False, **data):
         """What the code prints, or else why it could not run."""
         stdin = json.dumps([self.data(**data), once, code])
-        ending = run_program([sys.executable, "-c", _PROGRAM], stdin=stdin, home=self.folder)
+        ending = run_python("-c", _PROGRAM, stdin=stdin, home=self.folder)
         assert not ending.err
         return ending.out.strip()
 

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.daemons import Daemons
+from tests.support.spawning import run_spawned
 from tests.support.sshd import free_port, wait_for
 
 _PATH = f"/opt/gpuready-lab/kubernetes/bin:{os.environ['PATH']}"
@@ -37,7 +38,7 @@ class Cluster(Daemons):
 
     def kubectl(self, *words, input=None, check=True):
         argv = [KUBECTL, f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder}/cache"]
-        ended = subprocess.run([*argv, *words], input=input, capture_output=True, text=True)
+        ended = run_spawned([*argv, *words], input=input)
         assert ended.returncode == 0 or not check, ended.stderr
         return ended
 
