@@ -131,6 +131,15 @@ def test_the_record_is_bounded_and_says_what_changed_when(bench, monkeypatch):
     assert f"{entry['at']}  {entry['summary']}" in render_history([run])
 
 
+def test_backups_outlive_a_history_that_was_moved_away(bench):
+    bench.apply()
+    backups = set(bench.state("backups").rglob("*"))
+    bench.state("history.json").unlink()
+    bench.files[KEPT] = "newer"
+    assert bench.apply().status == "changed"
+    assert backups < set(bench.state("backups").rglob("*"))
+
+
 @pytest.mark.parametrize("text", ["{", '{"format": 2}', '{"records": [{"id": "../../etc"}]}'])
 def test_a_damaged_record_stops_the_host_and_is_kept(bench, text):
     bench.state("").mkdir()

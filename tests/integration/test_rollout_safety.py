@@ -148,6 +148,15 @@ def test_only_a_disruptive_change_drains(bench):
     assert not bench.history.drained
 
 
+def test_a_host_is_verified_as_drained_only_once_it_is(bench):
+    bench.drain_by_commands()
+    bench.files = {}
+    disrupts(bench)
+    bench.trial = lambda host, target, is_drained: bench.tell_scheduler(f"{is_drained}") or []
+    assert bench.apply().status == "changed"
+    assert bench.scheduler_saw() == ["False", "drain gpu01", "disrupt", "True", "resume gpu01"]
+
+
 def test_a_node_that_was_drained_stays_drained(bench):
     bench.drain_by_commands(is_drained="true")
     disrupts(bench)

@@ -82,11 +82,12 @@ def _drain(session: Session) -> None:
     scheduler = _scheduler(session)
     summary = f"drain {scheduler.node}" if session.executing else "drain the host"
     session.events.tell(Event("change", summary, disruptive=True))
-    session.progress.is_drained = True
     if not session.executing:
-        session.records.history.drained_in = ""
+        session.progress.is_drained, session.records.history.drained_in = True, ""
         return
+    # If this is the run's first change, the host is verified now, while it is still in service.
     opening.note(session, summary)
+    session.progress.is_drained = True
     with _holding_the_lock(session, summary):
         try:
             state, is_noted = scheduler.state(), session.records.history.drained

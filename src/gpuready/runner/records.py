@@ -1,6 +1,7 @@
 """Reads and writes a host's history, and the log and backups of each change in it."""
 
 import shlex
+from collections.abc import Sequence
 
 from pydantic import ValidationError
 
@@ -51,18 +52,20 @@ class Records:
             raise Stop("nothing was changed, because this run has not locked the host")
 
     def save(self) -> None:
-        self._save(free_mib=0, kept=None)
+        self._save(free_mib=0)
 
     def open(self, record: Record) -> None:
         """Saves it as the latest. The oldest go, with their backups."""
+        earlier = self.history.records
         if record is self.history.latest:
             path = f"{backup_folder(record.id)}/log"
             self._shell.with_next_script(
                 f"! tail -n {_KEPT_LOG_LINES} {path} >{path}.new 2>&1 || mv -f {path}.new {path}"
             )
         else:
-            self.history.records = [*self.history.records, record][-KEPT_RECORDS:]
-        self._save(free_mib=_FREE_MIB, kept=[each.id for each in self.history.records])
+            self.history.records = [*earlier, record][-KEPT_RECORDS:]
+        dropped = {each.id for each in earlier} - {each.id for each in self.history.records}
+        self._save(free_mib=_FREE_MIB, dropped=sorted(dropped))
 
     def log(self, record: Record, summary: str) -> None:
         """It also makes the record's backup folder, so every change finds that there."""
@@ -82,14 +85,13 @@ class Records:
         self._files.read_ahead(paths.values())
         return {id: self._files.read(path) or "" for id, path in paths.items()}
 
-    def _save(self, free_mib: int, kept: list[str] | None) -> None:
+    def _save(self, free_mib: int, dropped: Sequence[str] = ()) -> None:
         self.require_lock()
         script = render(
             "scripts/save-history.sh",
             path=HISTORY_FILE,
             text=self.history.model_dump_json(by_alias=True),
             free_mib=free_mib,
-            backups=BACKUP_FOLDER,
-            kept=kept,
+            dropped=list(map(backup_folder, dropped)),
         )
         self._shell.run(script, purpose=f"write {HISTORY_FILE}")
