@@ -86,6 +86,23 @@ def test_ubuntus_names_carry_the_branch_and_the_sites_extras_follow_it(host):
     assert set(chosen) == {f"{name}={version}" for name in names}
 
 
+def test_libraries_and_cudas_metapackage_move_to_nvidias_names_without_a_branch(host):
+    host.write("/etc/os-release", 'ID=ubuntu\nVERSION_ID="24.04"\n')
+    host.package("libnvidia-gl-580-server", "580.178.04-0ubuntu0.24.04.1")
+    host.package("nvidia-open-580", "580.178.04-1ubuntu1")
+    names = ("nvidia-dkms-open", "libnvidia-compute", "libnvidia-gl", "nvidia-open")
+    chosen = request(host, "driver: {version: 595}", offers("595.58.03-1ubuntu1", *names))
+    assert set(chosen) == {f"{name}=595.58.03-1ubuntu1" for name in names}
+
+
+def test_an_rpm_driver_of_550_gets_nvml(host):
+    host.write("/etc/os-release", 'ID=rocky\nVERSION_ID="9.6"\n')
+    host.remove("/var/lib/dpkg")
+    names = ("kmod-nvidia-open-dkms", "nvidia-driver-cuda", "nvidia-driver-NVML")
+    chosen = request(host, "driver: {version: 550}", offers("3:550.163.01-1.el9", *names))
+    assert "nvidia-driver-NVML=3:550.163.01-1.el9" in chosen
+
+
 def test_a_headers_metapackage_that_is_newer_than_the_kernel_is_only_tried(host):
     host.package("linux-image-amd64", "6.12.57-1")
     exact = offers("6.12.57-1", "linux-headers-k")

@@ -215,6 +215,51 @@ def test_a_fabric_manager_of_another_version_is_brought_into_step(host):
     assert transaction.may_change("nvidia-fabricmanager")
 
 
+CANONICALS = f"{DRIVER}-0ubuntu0.24.04.1"
+SERVER = [
+    "nvidia-dkms-580-server-open",
+    *(
+        f"{each}-580-server"
+        for each in ("libnvidia-compute", "nvidia-utils", "nvidia-compute-utils")
+    ),
+]
+CFG = "libnvidia-cfg1-580-server"
+
+
+@pytest.fixture
+def ubuntu(host):
+    host.write("/etc/os-release", 'ID=ubuntu\nVERSION_ID="24.04"\n')
+    host.mkdir(f"/usr/lib/modules/{KERNEL}/build")
+    for name in [name for name, stanza in host.packages.items() if DRIVER in stanza]:
+        host.package(name, None)
+    for name in SERVER:
+        host.package(name, CANONICALS)
+    return host
+
+
+def test_the_library_that_persistenced_opens_comes_alone_and_from_the_drivers_origin(ubuntu):
+    on_offer = offers(f"{DRIVER}-1ubuntu1", CFG, "nvidia-dkms-580-open", origin="nvidia")
+    on_offer += offers(CANONICALS, *SERVER, CFG, origin="ubuntu")
+    _, transaction = ordered(ubuntu, "driver:", on_offer)
+    assert transaction.packages == [f"{CFG}={CANONICALS}"]
+
+
+def test_if_the_origin_has_moved_on_the_driver_is_upgraded_within_the_range(ubuntu):
+    later = "580.196.11-0ubuntu0.24.04.1"
+    on_offer = offers(later, *SERVER, CFG, origin="ubuntu")
+    _, transaction = ordered(ubuntu, "driver: {version: 580}", on_offer)
+    assert transaction.wanted == dict.fromkeys([*SERVER, CFG], later)
+    with pytest.raises(Stop, match=r"there are 580\.196\.11 open\. Set driver\.version"):
+        ordered(ubuntu, f"driver: {{version: {DRIVER}}}", on_offer)
+
+
+def test_a_transitional_package_is_never_chosen(ubuntu):
+    names = [name.replace("580", "570") for name in SERVER]
+    on_offer = [Offer(name, "570.211.01-0ubuntu1", "", is_transitional=True) for name in names]
+    with pytest.raises(Stop, match="branch 570 has ended"):
+        ordered(ubuntu, "driver: {source: distribution, version: 570}", on_offer)
+
+
 @contextlib.contextmanager
 def rolling_back(host, change):
     """`change` makes each package's earlier state from its present one."""
