@@ -2,20 +2,21 @@
 
 from gpuready.deploys.entrance import current_policy, deploy, run_if_deploy_file
 from gpuready.operations import devices as operations
+from gpuready.operations.injection import cdi_spec, injection_mode
 
 
 @deploy("Injection")
 def spec_for_cdi_mode() -> None:
     """Goes before the toolkit and the engines: that mode starts no container without a spec."""
     if current_policy().devices.injection == "cdi":
-        operations.cdi_spec(name="A CDI spec is written at boot and after a driver change")
+        cdi_spec(name="A CDI spec is written at boot and after a driver change")
 
 
 @deploy("Injection", needs=[spec_for_cdi_mode])
 def injection() -> None:
     policy = current_policy()
     if policy.devices.injection and policy.toolkit is None:
-        operations.injection_mode(name="config.toml has the injection mode")
+        injection_mode(name="config.toml has the injection mode")
 
 
 @deploy("Devices", needs=[injection])

@@ -3,8 +3,7 @@
 from gpuready.deploys.entrance import current_policy, deploy, run_if_deploy_file
 from gpuready.model.driver.driver_set import held_with_driver
 from gpuready.operations import driver_setup, files
-from gpuready.operations.packages import driver_packages, kernel_holds
-from gpuready.operations.packages import orders as packages
+from gpuready.operations.packages import driver_packages, holds, kernel_holds, recovery
 from gpuready.templates import render
 from gpuready.wanted.driver import MODPROBE_FILE, boot_modules
 
@@ -15,7 +14,7 @@ def driver() -> None:
     if policy is None:
         return
 
-    packages.recovered(name="No package transaction is unfinished")
+    recovery.recovered(name="No package transaction is unfinished")
     driver_packages.downloaded(policy, name="Nothing stands in the driver's way")
     # Before the packages, whose scripts may load the module.
     files.file(
@@ -25,7 +24,7 @@ def driver() -> None:
     )
     driver_packages.installed(policy, name="The driver is installed")
     if policy.source != "existing":
-        packages.held(held_with_driver, name="Its packages are held")
+        holds.held(held_with_driver, name="Its packages are held")
         kernel_holds.as_needed(name="The next kernel will have a module")
     files.file(
         "/etc/modules-load.d/gpuready.conf",

@@ -3,8 +3,9 @@
 from gpuready.collector.engine_table import ENGINES
 from gpuready.deploys.devices import spec_for_cdi_mode
 from gpuready.deploys.entrance import current_policy, deploy, run_if_deploy_file
-from gpuready.operations import devices, engine_setup
+from gpuready.operations import engine_setup
 from gpuready.operations import engines as operations
+from gpuready.operations.injection import cdi_spec
 
 
 @deploy("Engines")
@@ -21,7 +22,7 @@ def engines() -> None:
     for engine in (ENGINES[name] for name in policy.named):
         engine_setup.step_of(engine)(name=f"{engine.title} can give containers GPUs")
     if policy.podman and current_policy().devices.injection != "cdi":
-        devices.cdi_spec(name="A CDI spec is written at boot and after a driver change")
+        cdi_spec(name="A CDI spec is written at boot and after a driver change")
 
 
 run_if_deploy_file(__name__, engines)

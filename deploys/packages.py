@@ -3,7 +3,7 @@
 from gpuready.deploys.entrance import current_policy, deploy, run_if_deploy_file
 from gpuready.operations import engines, toolkit
 from gpuready.operations.packages import driver_packages
-from gpuready.operations.packages.orders import recovered
+from gpuready.operations.packages.recovery import recovered
 
 
 @deploy("Packages")

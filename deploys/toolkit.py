@@ -4,7 +4,7 @@ from gpuready.deploys.devices import spec_for_cdi_mode
 from gpuready.deploys.entrance import current_policy, deploy, run_if_deploy_file
 from gpuready.model.engines.toolkit import toolkit_packages
 from gpuready.operations import toolkit as operations
-from gpuready.operations.packages import orders as packages
+from gpuready.operations.packages import holds, recovery
 
 
 @deploy("Toolkit", needs=[spec_for_cdi_mode])
@@ -13,10 +13,10 @@ def toolkit() -> None:
     if policy is None:
         return
 
-    packages.recovered(name="No package transaction is unfinished")
+    recovery.recovered(name="No package transaction is unfinished")
     operations.downloaded(policy, name="Nothing stands in the toolkit's way")
     operations.installed(name="The toolkit is installed")
-    packages.held(lambda host: toolkit_packages(host).values(), name="Its packages are held")
+    holds.held(lambda host: toolkit_packages(host).values(), name="Its packages are held")
     operations.configured(name="config.toml has the policy's values")
 
 

@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from gpuready.operations.packages import apt, dnf, transaction
+from gpuready.operations.packages import apt, dnf, scripts
 from gpuready.operations.packages.transaction import SourceFile, Sources, Transaction
 from gpuready.parsers.offers import Move
 from gpuready.policy.host import HostPolicy
@@ -14,13 +14,13 @@ from gpuready.policy.host import HostPolicy
 
 @pytest.fixture
 def session(tmp_path, monkeypatch):
-    monkeypatch.setattr(transaction, "SCRATCH", str(tmp_path / "scratch"))
+    monkeypatch.setattr(scripts, "SCRATCH", str(tmp_path / "scratch"))
     policy = {"packages": {"lock_timeout": 1, "proxy": "http://ops:it's$(x)@127.0.0.1:9"}}
     return mock.Mock(policy=HostPolicy.model_validate(policy))
 
 
 def run_in(shell, session, script, sources=None):
-    transaction.run(session, script, "test", sources)
+    scripts.run(session, script, "test", sources)
     sent = session.run.call_args.args[0]
     return subprocess.run([shell, "-eu"], input=sent, capture_output=True, text=True, check=False)
 

@@ -58,7 +58,7 @@ class Bench:
         if first_dies and lock._THIS_PROCESS._file:
             lock._THIS_PROCESS._file.close()
         self._earlier_marker = lock._THIS_PROCESS
-        self._monkeypatch.setattr(lock, "_THIS_PROCESS", lock._ProcessMarker())
+        self._monkeypatch.setattr(lock, "_THIS_PROCESS", lock.ProcessMarker())
 
     def drain_by_commands(self, drain="true", is_drained="false"):
         said = self.folder / "scheduler"

@@ -1,4 +1,4 @@
-"""Device rules for slices and units, the links that they go by, and the CDI spec."""
+"""Device rules for slices and units, and the links that they go by."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from gpuready import templates
 from gpuready.collector.reduction.files import reduced
 from gpuready.collector.topics.cgroups import (
-    CDI_UNITS,
     LINKS_FOLDER,
     LINKS_PROGRAM,
     LINKS_SERVICE,
@@ -18,8 +17,7 @@ from gpuready.model.devices import cgroups
 from gpuready.model.devices.device_allow import rules_on_disk
 from gpuready.model.devices.device_nodes import NoSuchDevice, gpu_nodes, listed
 from gpuready.model.devices.exposure import unlinked_nodes
-from gpuready.model.engines import cdi, toolkit
-from gpuready.model.host.system import cgroup_version, find_program, runs_systemd
+from gpuready.model.host.system import cgroup_version, runs_systemd
 from gpuready.operations import files, own_services, units
 from gpuready.operations.guards import protect_containers
 from gpuready.policy.devices import UnitRules
@@ -30,40 +28,8 @@ from gpuready.runner.endings import Stop
 from gpuready.runner.steps import Change, step
 from gpuready.wanted import devices as wanted
 from gpuready.wanted import injection
-from gpuready.wanted import toolkit as wanted_toolkit
 from gpuready.wanted.device_changes import taken_away
 from gpuready.wanted.driver import driver_answers
-
-SPEC_SERVICE, _WATCH, _ = CDI_UNITS
-_NO_SPEC = "no CDI spec offers the GPUs"
-
-
-@step
-def cdi_spec(context: Context) -> Iterator[Change]:
-    """Units write the spec before any engine starts, and again when the driver changes."""
-    yield from own_services.written(context, injection.cdi_files(context.snapshot, context.policy))
-    yield from units.enabled(context, SPEC_SERVICE, when=_can_generate)
-    yield from units.enabled(context, _WATCH)
-    service = context.agenda.service(SPEC_SERVICE)
-    service.restart_is_harmless, service.cured_by_restart = True, _lacks_spec
-    if _lacks_spec(context.snapshot):
-        script = templates.render("scripts/first-cdi-spec.sh")
-        yield Change(
-            "write a CDI spec",
-            lambda: context.run(script, purpose="write a CDI spec"),
-            self_contained=True,
-        )
-
-
-@step
-def injection_mode(context: Context) -> Iterator[Change]:
-    """A toolkit that the policy does not otherwise manage injects GPUs in the chosen way."""
-    host = context.snapshot
-    if not toolkit.is_installed(host) or toolkit.is_operator_managed(host):
-        raise Stop("devices.injection needs the packaged toolkit: add a toolkit section")
-    before = context.read(toolkit.CONFIG_PATH)
-    after = wanted_toolkit.edit(before, injection.toolkit_keys(context.policy))
-    yield from files.replace(context, toolkit.CONFIG_PATH, before, after)
 
 
 @step
@@ -165,11 +131,3 @@ def _out_of_effect(host: Snapshot, policy: HostPolicy) -> list[str]:
             if is_written and (difference := wanted.difference(host, unit, rules, found)):
                 lacks.append(f"{unit} {difference}")
     return lacks
-
-
-def _can_generate(host: Snapshot) -> bool:
-    return driver_answers(host) and find_program(host, "nvidia-ctk") is not None
-
-
-def _lacks_spec(host: Snapshot) -> list[str]:
-    return [_NO_SPEC] if _can_generate(host) and not cdi.offers_gpus(cdi.registry(host)) else []

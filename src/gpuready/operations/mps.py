@@ -11,7 +11,6 @@ from gpuready.model.usage.gpu_processes import require_whole_view
 from gpuready.model.usage.holders import holders
 from gpuready.operations import own_services, units
 from gpuready.policy.mps import MpsPolicy
-from gpuready.runner.consent import RESTART_ADVICE
 from gpuready.runner.context import Context
 from gpuready.runner.endings import Stop
 from gpuready.runner.steps import Change, step
@@ -55,10 +54,8 @@ def no_daemon(context: Context) -> Iterator[Change]:
         return
     host = context.recent()
     work = _work(host, None) if runs_systemd(host) and own_daemons(host) else None
-    if context.may_disrupt(work):
+    if context.allows(f"remove {MPS_SERVICE}", work):
         yield from own_services.removed(context, MPS_SERVICE, wanted.leftovers(host), work)
-    else:
-        context.defer(f"{MPS_SERVICE} is to be removed, but {work}. {RESTART_ADVICE}")
 
 
 def _can_serve(host: Snapshot, mps: MpsPolicy) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from gpuready.model.host import selinux
 from gpuready.operations import files
-from gpuready.runner.consent import RESTART_ADVICE
 from gpuready.runner.context import Context
 from gpuready.runner.endings import Stop
 from gpuready.runner.steps import Change, step
@@ -62,10 +61,7 @@ def booleans_undone(context: Context, rollback: Rollback) -> Iterator[Change]:
 
 
 def may_turn_off(context: Context, boolean: str) -> bool:
-    work = "running containers would lose devices by it"
-    if not context.may_disrupt(work):
-        context.defer(f"{boolean} is to be turned off, but {work}. {RESTART_ADVICE}")
-    return context.may_disrupt(work)
+    return context.allows(f"turn off {boolean}", "running containers would lose devices by it")
 
 
 def switched(context: Context, boolean: str, *, on: bool) -> Change:

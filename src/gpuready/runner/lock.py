@@ -4,18 +4,14 @@ The lock is a lease, in a file that outlives a reboot. Each script renews it, an
 another run has had it since. So a lease may lapse under a slow run without two runs mixing.
 """
 
-import fcntl
 import getpass
 import os
 import posixpath
 import re
 import shlex
 import socket
-import tempfile
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import IO
 
 from pyinfra.api import Host
 
@@ -23,6 +19,7 @@ from gpuready.errors import Unknown
 from gpuready.evidence.framing import last_words
 from gpuready.remote.shell import run_script
 from gpuready.runner.endings import Stop
+from gpuready.runner.process_marker import ProcessMarker, died_here
 from gpuready.templates import render
 
 LOCK_FILE = "/var/lib/gpuready/lock"
@@ -46,44 +43,7 @@ def _described(holder: str) -> str:
     return last_words(holder.partition(" ")[2].rpartition(", ")[0] or "starting now")
 
 
-class _ProcessMarker:
-    """A file that this process keeps locked, so that the next run here can tell that it died."""
-
-    def __init__(self) -> None:
-        self.token = os.urandom(8).hex()
-        self._file: IO[bytes] | None = None
-        self._hosts = 0
-
-    def join(self) -> None:
-        if self._file is None:
-            self._file = _marker_path(self.token).open("xb")
-            fcntl.flock(self._file, fcntl.LOCK_EX)
-        self._hosts += 1
-
-    def leave(self) -> None:
-        self._hosts -= 1
-        if self._file and not self._hosts:
-            _marker_path(self.token).unlink(missing_ok=True)
-            self._file.close()
-            self._file = None
-
-
-def _marker_path(token: str) -> Path:
-    return Path(tempfile.gettempdir(), f"gpuready-run-{token}")
-
-
-def _died_here(token: str) -> bool:
-    if not re.fullmatch(r"[0-9a-f]{16}", token):
-        return False
-    try:
-        with _marker_path(token).open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError:
-        return False
-    return True
-
-
-_THIS_PROCESS = _ProcessMarker()
+_THIS_PROCESS = ProcessMarker()
 
 
 @dataclass(frozen=True)
@@ -101,7 +61,7 @@ class Lock:
         _THIS_PROCESS.join()
         try:
             taken, left, before = _try_lock(host, holder, dead="free")
-            if not taken and _died_here(token := before.partition(" ")[0]):
+            if not taken and died_here(token := before.partition(" ")[0]):
                 taken, left, before = _try_lock(host, holder, dead=token)
             if not taken:
                 raise Stop(

@@ -73,7 +73,10 @@ def _obstacle(context: Context) -> str | None:
 def _lacks_module(host: Snapshot) -> str | None:
     if driver.module_for(host, next_kernel(host)):
         return None
-    return f"{next_kernel(host)}, the kernel that boots next, has no nvidia module"
+    return (
+        f"{next_kernel(host)}, the kernel that boots next, has no nvidia module. Install one, or"
+        " boot another kernel by default"
+    )
 
 
 def _reboot(context: Context) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from gpuready.model.engines import cdi
 from gpuready.operations import files
-from gpuready.operations.devices import SPEC_SERVICE
 from gpuready.operations.engines import require_toolkit
+from gpuready.operations.injection import SPEC_SERVICE
 from gpuready.runner.context import Context
 from gpuready.runner.endings import Stop
 from gpuready.runner.steps import Change, step

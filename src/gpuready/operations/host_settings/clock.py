@@ -11,6 +11,7 @@ from gpuready.model.host.system import runs_systemd
 from gpuready.model.host.units import live_unit
 from gpuready.operations import files, units
 from gpuready.operations.packages import orders as packages
+from gpuready.operations.packages import recovery
 from gpuready.runner.context import Context
 from gpuready.runner.endings import Stop
 from gpuready.runner.setting import precondition, setting
@@ -26,7 +27,7 @@ def possible(context: Context) -> Iterator[Change]:
     unit = clock.time_service(context.snapshot)
     if unit and context.policy.cluster.time_servers and not TIME_SERVICES[unit]:
         raise Stop(f"gpuready cannot give {unit} servers. Leave cluster.time_servers out")
-    yield from packages.at_rest(context)
+    yield from recovery.finished(context)
     if _lacks_a_service(context):
         yield from packages.distribution_downloaded(context, [_PACKAGE])
 

@@ -10,7 +10,8 @@ from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.families import family
 from gpuready.model.software import apt
 from gpuready.operations.packages.repositories import Repository, binary_key
-from gpuready.operations.packages.transaction import Catalogue, Sources, Transaction, run
+from gpuready.operations.packages.scripts import run
+from gpuready.operations.packages.transaction import Catalogue, Sources, Transaction
 from gpuready.parsers.apt_output import parse_policy, parse_simulation
 from gpuready.parsers.offers import Move
 from gpuready.runner.context import Context

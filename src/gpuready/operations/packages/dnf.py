@@ -13,7 +13,8 @@ from gpuready.model.families import family
 from gpuready.model.software import dnf
 from gpuready.model.software.packages import Package, installed_packages
 from gpuready.operations.packages.repositories import Repository, armoured_key
-from gpuready.operations.packages.transaction import Catalogue, Sources, Transaction, run
+from gpuready.operations.packages.scripts import run
+from gpuready.operations.packages.transaction import Catalogue, Sources, Transaction
 from gpuready.parsers.dnf_output import (
     OFFER_FORMAT,
     parse_installed,

@@ -5,7 +5,7 @@ from gpuready.model.driver import driver, driver_set
 from gpuready.model.families import family
 from gpuready.model.host.system import os_release, running_kernel, runs_systemd
 from gpuready.operations.boot.reboot import next_kernel
-from gpuready.operations.packages.transaction import INSTALL_TIMEOUT
+from gpuready.operations.packages.scripts import INSTALL_TIMEOUT
 from gpuready.policy.software import DriverPolicy
 from gpuready.runner.context import Context
 from gpuready.runner.endings import Stop

@@ -145,7 +145,10 @@ def _refuse_obstacles(context: Context, policy: DriverPolicy) -> None:
         raise Stop("a driver container manages this host's driver: set driver.managed: false")
     if policy.source == "existing":
         if not driver.module_for(host, next_kernel(host)):
-            raise Stop(f"driver.source is existing, and {next_kernel(host)} has no nvidia module")
+            raise Stop(
+                f"driver.source is existing, and {next_kernel(host)} has no nvidia module. Install"
+                " one, or name a source"
+            )
     elif traces := driver_set.runfile_in_use(host):
         raise Stop(
             f"the driver came from NVIDIA's .run installer ({traces[0]}), whose files packages"

@@ -7,6 +7,7 @@ from gpuready.model.driver import driver_set
 from gpuready.model.families import family
 from gpuready.model.software.packages import installed_packages
 from gpuready.operations import files
+from gpuready.operations.packages import holds
 from gpuready.operations.packages import orders as packages
 from gpuready.runner.context import Context
 from gpuready.runner.steps import Change, step
@@ -41,7 +42,7 @@ def note(context: Context, names: Collection[str]) -> None:
 def holds_undone(context: Context, rollback: Rollback) -> Iterator[Change]:
     if LEDGER in rollback.old_texts:
         undone, kept = _names(rollback.undone_text(LEDGER)), _names(rollback.old_texts[LEDGER])
-        yield from packages.holds_changed(context, sorted(kept - undone), sorted(undone - kept))
+        yield from holds.changed(context, sorted(kept - undone), sorted(undone - kept))
 
 
 def _brought_in_line(context: Context) -> Iterator[Change]:
@@ -49,10 +50,10 @@ def _brought_in_line(context: Context) -> Iterator[Change]:
     ours, hold = _names(before), _to_hold(host)
     noted = _text({*ours, *hold})
     yield from files.replace(context, LEDGER, before, noted)
-    yield from packages.holds_set(context, hold)
+    yield from holds.added(context, hold)
     if ours and (build := driver_set.module_build(host)):
         needed = driver_set.unfollowed_kernels(host, build, installed_packages(host))
-        yield from packages.holds_changed(context, [], sorted(ours - {*needed}))
+        yield from holds.changed(context, [], sorted(ours - {*needed}))
         yield from files.replace(context, LEDGER, noted, _text({*ours, *hold} & {*needed}))
 
 

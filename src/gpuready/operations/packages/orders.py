@@ -5,12 +5,10 @@ are the sources written and the packages changed, so what cannot be had leaves t
 """
 
 import functools
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from gpuready.collector.topics.system import UNFINISHED_FOLDER
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.families import family
 from gpuready.model.software.packages import (
@@ -27,7 +25,7 @@ from gpuready.operations.packages.transaction import Catalogue, Sources, Transac
 from gpuready.parsers.offers import Move
 from gpuready.runner.context import Context
 from gpuready.runner.endings import Stop
-from gpuready.runner.steps import Change, step
+from gpuready.runner.steps import Change
 from gpuready.text.versions import Version
 
 DISTRIBUTION = "distribution"
@@ -165,58 +163,6 @@ def from_distribution(
     yield from distribution_downloaded(context, names, optional)
     if order := take(context, names[0]):
         yield from installation(context, f"install {names[0]}", lambda: install(context, order))
-
-
-@step
-def recovered(context: Context) -> Iterator[Change]:
-    """Each deploy that installs begins with this, and the first in a run does it."""
-    yield from at_rest(context)
-
-
-def at_rest(context: Context) -> Iterator[Change]:
-    """No earlier transaction still runs. Only the driver's or the toolkit's is left unfinished."""
-    if context.agenda.is_recovered:
-        return
-    context.agenda.is_recovered = True
-    yield from recovery(context)
-    if DISTRIBUTION in unfinished_transactions(context.snapshot):
-        noted = (context.read(f"{UNFINISHED_FOLDER}/{DISTRIBUTION}") or "").split()
-        if names := [name for name in noted if re.fullmatch(r"\w[\w.+-]*", name)]:
-            yield from from_distribution(context, names)
-
-
-def recovery(context: Context) -> Iterator[Change]:
-    """The package database is at rest. The driver's and the toolkit's steps finish their own."""
-    host = context.snapshot
-    if unfinished_transactions(host) or has_dpkg_journal(host):
-        yield Change(
-            "wait for the last package transaction, or take up what it left",
-            lambda: manager(context).recover(context),
-        )
-
-
-@step
-def held(context: Context, packages: Callable[[Snapshot], Iterable[Package]]) -> Iterator[Change]:
-    """Neither a routine upgrade nor an automatic one moves these packages."""
-    loose = [package.name for package in packages(context.snapshot) if not package.held]
-    yield from holds_set(context, loose)
-
-
-def holds_set(context: Context, names: Sequence[str]) -> Iterator[Change]:
-    if names:
-        if tools := manager(context).needed_for_holds(context.snapshot):
-            yield from from_distribution(context, tools)
-        yield from holds_changed(context, names, [])
-
-
-def holds_changed(
-    context: Context, hold: Sequence[str], release: Sequence[str]
-) -> Iterator[Change]:
-    parts = {"hold": hold, "release": release}
-    if summary := "; ".join(f"{verb} {', '.join(names)}" for verb, names in parts.items() if names):
-        yield Change(
-            summary, lambda: manager(context).set_holds(context, hold, release), self_contained=True
-        )
 
 
 def _download(context: Context, order: Order) -> None:

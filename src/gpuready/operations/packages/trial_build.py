@@ -10,7 +10,8 @@ from gpuready.model.software.packages import Package
 from gpuready.operations.boot.reboot import next_kernel
 from gpuready.operations.packages import orders as packages
 from gpuready.operations.packages.resolving import Resolved
-from gpuready.operations.packages.transaction import Transaction, run
+from gpuready.operations.packages.scripts import run
+from gpuready.operations.packages.transaction import Transaction
 from gpuready.parsers.offers import Move
 from gpuready.runner.context import Context
 from gpuready.runner.endings import Stop

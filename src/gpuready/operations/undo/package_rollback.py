@@ -9,7 +9,7 @@ from gpuready.model.engines import toolkit
 from gpuready.model.host.system import running_kernel, runs_systemd
 from gpuready.model.software.packages import Package, installed_packages, unfinished_transactions
 from gpuready.operations import toolkit as toolkit_operations
-from gpuready.operations.packages import driver_packages
+from gpuready.operations.packages import driver_packages, holds, recovery
 from gpuready.operations.packages import orders as packages
 from gpuready.operations.packages.transaction import Catalogue, SourceFile, Sources, Transaction
 from gpuready.runner.context import Context
@@ -33,7 +33,7 @@ def restored(
 
     Both sets are downloaded before either changes.
     """
-    yield from packages.recovery(context)
+    yield from recovery.database_at_rest(context)
     host = context.snapshot
     sources = Sources(
         {
@@ -63,7 +63,7 @@ def restored(
         and current.held != each.held
     ]
     hold, release = ([each.name for each in staying if each.held is held] for held in (True, False))
-    yield from packages.holds_changed(context, hold, release)
+    yield from holds.changed(context, hold, release)
 
     if for_toolkit:
         yield from toolkit_operations.changed(context, for_toolkit)
