@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 from pathlib import Path
 
 import pytest
@@ -26,8 +25,7 @@ class SettableMachine(Machine):
     def __init__(self, host, monkeypatch):
         super().__init__(host, monkeypatch, [gpu_settings])
         source = Path(gpu_settings_standin.__file__).read_text()
-        python = Path(sys.executable).resolve()
-        host.write("/run/lab/bin/nvidia-smi", f"#!{python} -IS\n{source}", mode=0o755)
+        host.write("/run/lab/bin/nvidia-smi", f"#!/usr/bin/python3 -IS\n{source}", mode=0o755)
         host.write(STATE, json.dumps({bus_id: {} for bus_id in BUS_IDS}))
         self.on_start[POWER_LIMIT_SERVICE] = self._run_the_unit
         self.reboots, self.has_driver = 0, True

@@ -9,9 +9,12 @@ import subprocess
 from dataclasses import replace
 from types import SimpleNamespace
 
+import pytest
+
 from gpuready.deploys.site import DEPLOYS
 from tests.support.rolling import Bench
 
+_UNSHARE = ("unshare", "--map-root-user", "--mount")
 _LAB = "/run/lab"
 _FOLDERS = ("/boot", "/etc", "/proc", "/run", "/sys", "/usr/local", "/var")
 _ENTER = f"""\
@@ -55,6 +58,8 @@ STAND_INS = {
 
 class Machine(Bench):
     def __init__(self, fake, monkeypatch, deploys=DEPLOYS):
+        if subprocess.run([*_UNSHARE, "true"], capture_output=True).returncode:
+            pytest.skip("there are no user namespaces")
         super().__init__(fake, monkeypatch)
         self.deploys, self.restarted, self._kept = deploys, [], None
         self.on_start = {}
@@ -85,7 +90,7 @@ class Machine(Bench):
         return self.runner(self.history.applies[-1].runs, **consent).apply(self.target)
 
     def _shell(self, name, script):
-        enter = ["unshare", "--map-root-user", "--mount", "sh", "-c", _ENTER, self.fake.root]
+        enter = [*_UNSHARE, "sh", "-c", _ENTER, self.fake.root]
         done = subprocess.run(enter, input=script, capture_output=True, text=True)
         asked = self.fake.path(f"{_LAB}/asked")
         for verb, unit in map(str.split, asked.read_text().splitlines() if asked.exists() else ()):

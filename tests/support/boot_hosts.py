@@ -6,6 +6,7 @@ from unittest import mock
 
 from gpuready.operations import files
 from gpuready.runner.agenda import Agenda
+from gpuready.runner.context import Context
 from gpuready.runner.undo import Rollback
 from tests.support.healthy_driver import KERNEL
 
@@ -80,6 +81,8 @@ class TreeSession:
 
     def may_disrupt(self, work):
         return self.restart
+
+    allows = Context.allows
 
     def defer(self, summary):
         self.deferred.append(summary)

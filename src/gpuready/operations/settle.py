@@ -16,11 +16,17 @@ def _put_in_effect(context: Context) -> Iterator[Change]:
     context.catch_up()
     yield from services.brought_up_to_date(context, will_reboot=reboot.will_happen(context))
     yield from reboot.if_needed(context)
+    yield from _with_final_driver(context)
+
+
+def _with_final_driver(context: Context) -> Iterator[Change]:
+    """Such work may call for one more reboot."""
     known = len(context.agenda.cured_by_reboot)
     for changes in context.agenda.with_final_driver:
         context.catch_up()
         yield from changes()
     if any(reasons(context.snapshot) for reasons in context.agenda.cured_by_reboot[known:]):
+        context.agenda.before_reboot.clear()
         yield from reboot.if_needed(context)
 
 

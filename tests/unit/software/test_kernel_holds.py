@@ -4,8 +4,11 @@ import pytest
 
 from gpuready.operations.packages import kernel_holds
 from gpuready.operations.packages.kernel_holds import LEDGER
+from gpuready.runner.steps import step
 from gpuready.runner.undo import Rollback
 from tests.support import driver_states as states
+from tests.support.applying import Machine
+from tests.support.healthy_driver import DRIVER
 from tests.support.planning import plan, planning_context, summaries
 
 IMAGE, HEADERS = "linux-image-generic", "linux-headers-generic"
@@ -67,3 +70,34 @@ def test_a_rollback_takes_a_hold_back(empty_host, before, after, change):
     context = planning_context(empty_host)
     rollback = Rollback(context, old_texts={LEDGER: before})
     assert list(map(repr, kernel_holds.holds_undone.changes(context, rollback))) == [change]
+
+
+def test_the_run_that_moves_to_dkms_releases_the_kernel_after_its_reboot(ubuntu, monkeypatch):
+    prebuilt = "linux-modules-nvidia-580-server-open-6.8.0-86-generic"
+    ubuntu.package("nvidia-kernel-open-dkms", None)
+    ubuntu.package(prebuilt, "6.8.0-86.87")
+
+    def move_to_dkms():
+        ubuntu.package(prebuilt, None)
+        ubuntu.package("nvidia-kernel-open-dkms", f"{DRIVER}-1", HELD)
+
+    @step
+    def replaced(context):
+        context.agenda.before_reboot["the driver is to be replaced"] = move_to_dkms
+        yield from ()
+
+    def set_holds(context, hold, release):
+        ubuntu.package(IMAGE, "6.8.0-86.87", HELD if hold else "install ok installed")
+        context.run(":", purpose="change the holds")
+
+    deploys = [lambda: replaced(name="Replaced"), lambda: kernel_holds.as_needed(name="Held")]
+    machine = Machine(ubuntu, monkeypatch, deploys)
+    monkeypatch.setattr("gpuready.operations.packages.apt.set_holds", set_holds)
+    monkeypatch.setattr("gpuready.runner.rebooting.reboot", lambda it: it.shell.renew_lock())
+    run = machine.apply(reboot=True)
+    assert run.status == "changed", run.events
+    assert about_the_kernel(run.events)[1:] == [
+        f"hold {IMAGE}",
+        f"release {IMAGE}",
+        f"remove {LEDGER}",
+    ]

@@ -82,7 +82,6 @@ def _lacks_module(host: Snapshot) -> str | None:
 def _reboot(context: Context) -> None:
     for work in context.agenda.before_reboot.values():
         work()
-    context.agenda.before_reboot.clear()
     # A drain can take hours, in which a kernel may have been installed.
     host = context.recent()
     has_driver = driver.installed_version(host) and not driver.managed_by_operator(host)
