@@ -10,6 +10,7 @@ from .. import engine_table, processes, sockets
 from ..encoding import BOM, decoded, is_marked_utf16
 from ..gatherer import Gatherer
 from ..reduction import settings
+from ..reduction.files import reducer_for
 from ..reduction.withholding import Reducer
 from . import engine_needs
 from .system import PROGRAM_FOLDERS
@@ -47,7 +48,8 @@ SELINUX_MODULES = "/var/lib/selinux/*/active/modules/*/*nvidia*"
 def files(gatherer: Gatherer) -> None:
     engine_needs.files(gatherer)
     for engine in engine_table.ENGINES.values():
-        read_with_named_paths(gatherer, *engine.config_files)
+        for path in engine.config_files:
+            read_with_named_paths(gatherer, path, reducer=reducer_for(path) or settings.toml)
     for program in engine_table.PROGRAMS:
         _stat_program(gatherer, program)
     _read_daemon_json(gatherer, DAEMON_JSON, SNAP_DAEMON_JSON)
