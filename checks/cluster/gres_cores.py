@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpuready.checks.cluster.slurm import RESTART, gres_matches_devices, node_name, of_compute_node
 from gpuready.checks.cluster.slurmd import node_resources
 from gpuready.checks.common.causes import fault
+from gpuready.collector.topics.slurm import FIRST_SOCKET
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, check, failed, passed
 from gpuready.model.cluster import gres, slurm
@@ -29,19 +30,26 @@ def gres_cores(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     if not (files and node):
         return
     yield passed("no GPU is near only part of a socket")
-    if "corespersocket" not in node.values:
+    if not _has_the_hosts_sockets(host, files, node):
         return
     lines, folder = files.gres_for(name), slurm.plugin_folder(host, files)
     # That plug-in came with the same release, and every build has it.
     is_strict = folder is not None and host.exists(f"{folder}/gpu_nvidia.so")
     for line in gres.gpu_lines(lines):
         yield from _written_cores(node, line, is_strict=is_strict)
-    if (
-        is_strict
-        and gres.detection(lines)
-        and "config_overrides" not in files.value("slurmdparameters")
-    ):
+    if is_strict and gres.detection(lines):
         yield from _detected_cores(host, node)
+
+
+def _has_the_hosts_sockets(host: Snapshot, files: slurm.SlurmFiles, node: Line) -> bool:
+    """Otherwise slurmd may register others than its line's: the host's, or parts of them."""
+    socket = cpu_spans("".join(host.text(path) or "" for path in host.seen(FIRST_SOCKET)))
+    is_split = "_as_socket" in files.value("slurmdparameters") or "parameters" in node.values
+    return not is_split and size_of(socket) == _cpus_of_a_socket(node)
+
+
+def _cpus_of_a_socket(node: Line) -> int:
+    return count_of(node, "corespersocket") * count_of(node, "threadspercore")
 
 
 def _written_cores(node: Line, line: Line, *, is_strict: bool) -> Iterator[Verdict]:
@@ -62,7 +70,7 @@ def _written_cores(node: Line, line: Line, *, is_strict: bool) -> Iterator[Verdi
 
 
 def _detected_cores(host: Snapshot, node: Line) -> Iterator[Verdict]:
-    in_socket = count_of(node, "corespersocket") * count_of(node, "threadspercore")
+    in_socket = _cpus_of_a_socket(node)
     for gpu in pci_gpus(host):
         near = size_of(cpu_spans(host.text(f"{gpu.folder}/local_cpulist") or ""))
         if near % in_socket:

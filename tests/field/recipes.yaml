@@ -315,3 +315,76 @@
     - write:
         /etc/slurm/gres.conf: "AutoDetect=nvml\n"
         /etc/slurm/slurm.conf: "GresTypes=gpu\nTaskPlugin=task/cgroup\nNodeName=gpu01 Gres=gpu:3g.40gb:2,gpu:h100:1\n"
+
+- source: https://github.com/Azure/cyclecloud-slurm
+  name: CycleCloud, with enroot on a scratch disk, scripts by pattern and a line with no sockets
+  joins: slurm
+  host:
+    - slurmd
+    - enroot
+    - mounts: [/dev/md0 /nvme xfs rw]
+    - folders: {/nvme/enroot/enroot-run: "777", /nvme/enroot/enroot-data: "777"}
+    - write:
+        /etc/enroot/enroot.conf: "ENROOT_RUNTIME_PATH /nvme/enroot/enroot-run/user-$(id -u)\nENROOT_DATA_PATH /nvme/enroot/enroot-data/user-$(id -u)\n"
+        /etc/slurm/slurm.conf: "TaskPlugin=task/affinity,task/cgroup\nGresTypes=gpu\nPrologSlurmctld=/opt/azurehpc/slurm/prolog.sh\nProlog=/etc/slurm/prolog.d/*\nInclude azure.conf\n"
+        /etc/slurm/azure.conf: "Nodename=gpu[01-08] Feature=cloud STATE=CLOUD CPUs=16 ThreadsPerCore=1 RealMemory=1000 Gres=gpu:2\n"
+        /etc/slurm/gres.conf: "Nodename=gpu[01-08] Name=gpu Count=2 File=/dev/nvidia[0-1]\n"
+        /etc/slurm/plugstack.conf: "required /opt/pyxis/spank_pyxis.so runtime_path=/nvme/enroot/enroot-runtime\n"
+        /opt/pyxis/spank_pyxis.so: ""
+
+- source: https://github.com/oracle-quickstart/oci-hpc
+  name: Oracle's cluster, whose slurmd counts each NUMA node as a socket
+  joins: slurm
+  host:
+    - slurmd
+    - write:
+        /sys/devices/system/cpu/cpu0/topology/core_siblings_list: "0-31,64-95\n"
+        /etc/slurm/slurm.conf: "TaskPlugin=task/affinity,task/cgroup\nGresTypes=gpu\nSlurmdParameters=numa_node_as_socket\nNodeName=gpu[01-08] Boards=1 SocketsPerBoard=2 CoresPerSocket=32 ThreadsPerCore=2 State=CLOUD Gres=gpu:H100:2\n"
+        /etc/slurm/gres.conf: "AutoDetect=nvml\n"
+        $LIBRARIES/slurm-wlm/gpu_nvidia.so: ""
+
+- source: https://github.com/kubernetes/kops
+  name: kOps, whose kubelet has its flags in /etc/sysconfig and evicts later than by default
+  joins: kubernetes
+  host:
+    - node
+    - remove: [/usr/bin/kubelet, /usr/lib/systemd/system/kubelet.service.d, /var/lib/kubelet/config.yaml, /var/lib/kubelet/kubeadm-flags.env]
+    - programs: [/usr/local/bin/kubelet]
+    - services: {kubelet.service: "/usr/local/bin/kubelet \"$DAEMON_ARGS\"\nEnvironmentFile=/etc/sysconfig/kubelet"}
+    - write:
+        /etc/sysconfig/kubelet: "DAEMON_ARGS=\"--cgroup-driver=systemd --eviction-hard=nodefs.available<10%,imagefs.available<10% --config=/var/lib/kubelet/kubelet.conf\"\nHOME=\"/root\"\n"
+        /var/lib/kubelet/kubelet.conf: "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\ncontainerRuntimeEndpoint: unix:///run/containerd/containerd.sock\n"
+    - probes: {engine-disks: {/var/lib/containerd: {mount: /, bytes: 128000000000, free_bytes: 16000000000, inodes: 0, free_inodes: 0, read_only: false}}}
+
+- source: https://github.com/GoogleCloudDataproc/initialization-actions
+  name: Dataproc, with self-signed modules from source, the .run file's libraries and exclusive GPUs
+  rightly_warns: [driver.persistence]
+  host:
+    - no_engines
+    - no_toolkit
+    - runfile
+    - secure_boot: Cloud Dataproc Custom Image CA
+    - report: {compute_mode: Exclusive_Process}
+
+- source: https://github.com/NVIDIA/cloud-native-stack
+  name: MicroK8s with the GPU Operator, whose template was edited to name the nvidia handler
+  host:
+    - no_engines
+    - driver_container
+    - operator_toolkit: /run/nvidia/driver
+    - services: {snap.microk8s.daemon-containerd.service: /usr/bin/snap run microk8s.daemon-containerd, snap.microk8s.daemon-kubelite.service: /usr/bin/snap run microk8s.daemon-kubelite}
+    - programs: [/usr/bin/snap]
+    - daemons: [/snap/microk8s/current/kubelite]
+    - write:
+        /var/snap/microk8s/current/args/kubelet: "--container-runtime-endpoint=${SNAP_COMMON}/run/containerd.sock\n--fail-swap-on=false\n--eviction-hard=\"nodefs.available<1Gi\"\n"
+        /var/snap/microk8s/current/args/containerd-template.toml: &microk8s |
+          version = 2
+          [plugins."io.containerd.grpc.v1.cri".containerd]
+          default_runtime_name = "nvidia"
+          [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+          runtime_type = "io.containerd.runc.v2"
+          [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.nvidia]
+          runtime_type = "io.containerd.runc.v2"
+          options = { BinaryName = "$OPERATOR/nvidia-container-runtime" }
+        /var/snap/microk8s/current/args/containerd.toml: *microk8s
+    - probes: {microk8s-cri: {served: true, conditions: {RuntimeReady: true}, config: {containerd: {defaultRuntimeName: nvidia, runtimes: {runc: {runtimeType: io.containerd.runc.v2}, nvidia: {runtimeType: io.containerd.runc.v2, options: {BinaryName: $OPERATOR/nvidia-container-runtime}}}}}}}

@@ -151,7 +151,7 @@
     - slurmd
     - write:
         $LIBRARIES/slurm-wlm/gpu_nvidia.so: ""
-        /sys/devices/system/cpu/online: "0-63\n"
+        /sys/devices/system/cpu/cpu0/topology/core_siblings_list: "0-31\n"
         /etc/slurm/slurm.conf: "GresTypes=gpu\nTaskPlugin=task/cgroup\nNodeName=gpu01 Sockets=2 CoresPerSocket=32 ThreadsPerCore=1 Gres=gpu:2\n"
         /etc/slurm/gres.conf: "AutoDetect=nvml\n"
 
@@ -174,6 +174,6 @@
   host:
     - slurmd
     - write:
-        /sys/devices/system/cpu/online: "0-63\n"
+        /sys/devices/system/cpu/cpu0/topology/core_siblings_list: "0-31\n"
         /etc/slurm/slurm.conf: "GresTypes=gpu\nTaskPlugin=task/cgroup\nNodeName=gpu01 Sockets=2 CoresPerSocket=16 ThreadsPerCore=2 Gres=gpu:2\n"
         /etc/slurm/gres.conf: "Name=gpu File=/dev/nvidia0 CPUs=0-15,32-47\nName=gpu File=/dev/nvidia1 CPUs=16-31,48-63\n"

@@ -21,6 +21,7 @@ SLURM_KEYS = (
 )
 MAX_SLURM_FILES = 256
 CPUS_ONLINE = "/sys/devices/system/cpu/online"
+FIRST_SOCKET = "/sys/devices/system/cpu/cpu0/topology/core_siblings_list"
 
 
 def files(gatherer: Gatherer) -> None:
@@ -48,7 +49,7 @@ def after_files(gatherer: Gatherer) -> None:
     gatherer.stat(*(os.path.normpath(folder) + "/cred_state" for folder in spools))
     gatherer.stat(*map(os.path.normpath, _values("(?:task)?(?:prolog|epilog)", settings)))
     gatherer.read("/proc/meminfo", keep=lines_matching("MemTotal"))
-    gatherer.read(CPUS_ONLINE)
+    gatherer.read(CPUS_ONLINE, FIRST_SOCKET)
 
 
 def live(gatherer: Gatherer) -> None:
