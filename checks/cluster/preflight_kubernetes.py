@@ -128,7 +128,9 @@ def cgroup_controllers(host: Snapshot, policy: HostPolicy) -> Verdict:
     id="preflight.swap",
     severity="high",
     why="The kubelet exits when swap is on, unless failSwapOn is false.",
-    fix=r"swapoff -a && sed -i.bak -E '/^[^#]\S*\s+\S+\s+swap\s/s/^/#/' /etc/fstab",
+    # With no swap line in fstab, systemd would turn on any swap partition that it finds.
+    fix="swapoff -a &&"
+    r" sed -i.bak -E 's/^\s*[^#[:space:]]+\s+\S+\s+swap\s+\S+/&,noauto/' /etc/fstab",
     requires=[KUBELET_CONFIG],
     profiles=[KUBERNETES],
 )

@@ -1,10 +1,7 @@
 """Which of the errors that containers, pods and jobs have logged still stand."""
 
-from dataclasses import replace
-
-from gpuready.checks.common.signatures import Cause, explained, first_cause
+from gpuready.checks.common.signatures import Cause, first_cause
 from gpuready.evidence.snapshot import Snapshot
-from gpuready.judging.check import Verdict
 from gpuready.model.host import boot, logs
 from gpuready.policy.host import HostPolicy
 
@@ -33,31 +30,14 @@ def container_causes(host: Snapshot, policy: HostPolicy) -> list[tuple[Cause, li
     return list(found.values())
 
 
-def explained_for_container(
-    host: Snapshot,
-    policy: HostPolicy,
-    cause: Cause,
-    error: logs.Excerpt,
-    subject: str,
-    *,
-    stops_work: bool,
-) -> Verdict:
-    verdict = explained(
-        host, policy, cause, subject, stops_work=stops_work, compiler=error.compiler
-    )
-    if "build" in cause.signature.logs and verdict.fix:
-        # Nothing on the host takes part in a driver container's build.
-        return replace(verdict, fix="# Choose a driver image that suits this node's kernel.")
-    return verdict
-
-
 def _last_possible_cure(host: Snapshot, error: logs.Excerpt, cause: Cause) -> float:
     """A copied tree has lost its times."""
     if not host.live:
         return 0
     changed = [host.files[path].ctime for pattern in _CURES for path in host.seen(pattern)]
     running = host.probes["processes"].data if "processes" in host.probes else None
-    restarted = [each["started"] for each in running or () if error.where.endswith(each["name"])]
+    program = error.where.removesuffix(".log")
+    restarted = [each["started"] for each in running or () if program.endswith(each["name"])]
     seconds = _SECONDS_BETWEEN_REPEATS if cause.repeats else _SECONDS_OF_INTEREST
     earliest = max(host.taken_at - seconds, boot.booted_at(host) or 0)
     return float(max([earliest, *changed, *restarted]))

@@ -31,6 +31,10 @@ class Cause:
         return isinstance(self.signature, ShippedSignature) and self.signature.general
 
     @property
+    def is_of_a_build(self) -> bool:
+        return self.signature.logs == ("build",)
+
+    @property
     def repeats(self) -> bool:
         return isinstance(self.signature, ShippedSignature) and self.signature.repeats
 

@@ -222,7 +222,8 @@ def answers(host: Snapshot, policy: HostPolicy) -> Verdict:
     # Without root it may neither open restricted nodes nor make missing ones.
     if host.uid and not any(text in said for text in _BROKEN_FOR_ALL):
         return unknown(f"{said} (run as root, or with --sudo)")
-    return failed(said, next((fix for text, fix in _REMEDIES.items() if text in said), ""))
+    fix = next((fix for text, fix in _REMEDIES.items() if text in said), "")
+    return failed(said, fix, last_words(host))
 
 
 def _initramfs_behind(host: Snapshot, module: driver.Driver) -> str | None:

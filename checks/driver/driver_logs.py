@@ -3,8 +3,9 @@
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 
-from gpuready.checks.common.container_errors import container_causes, explained_for_container
+from gpuready.checks.common.container_errors import container_causes
 from gpuready.checks.common.signatures import Cause, causes, explained, first_cause, unsearched
 from gpuready.checks.driver.driver_module import NOT_OURS, ban_nouveau, kernel_in_play
 from gpuready.checks.driver.started import driver_fails
@@ -19,6 +20,7 @@ from gpuready.parsers.modprobe import module_name
 from gpuready.policy.host import HostPolicy
 
 _BUS_ID = re.compile(r"\b[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d")
+_ANOTHER_IMAGE = "# Choose a driver image that suits this node's kernel."
 _DRIVER_POD = "nvidia-driver"
 _IN_THE_LAST_BOOT = "in the last boot"
 _MODULES_FOR_COMPUTE = ("nvidia", "nvidia_uvm")
@@ -77,7 +79,10 @@ def driver_container(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
             if cause.is_general and any(gpu.driver == "nouveau" for gpu in pci_gpus(host)):
                 yield failed(f"{subject}: nouveau holds the GPUs", ban_nouveau(host))
                 continue
-            yield explained_for_container(host, policy, cause, errors[0], subject, stops_work=True)
+            compiler = errors[0].compiler
+            verdict = explained(host, policy, cause, subject, stops_work=True, compiler=compiler)
+            # Nothing on the host takes part in that build.
+            yield replace(verdict, fix=_ANOTHER_IMAGE) if cause.is_of_a_build else verdict
 
 
 @check(
@@ -132,7 +137,8 @@ def _standing_symptom(host: Snapshot, cause: Cause, module: str) -> str | None:
     named = _BUS_ID.search(cause.match.text)
     if not driver_fails(host, named[0] if named else None):
         # A tree cannot show that a GPU started, so the line stands unless a check can tell.
-        return None if host.live or cause.checks else _IN_THE_LAST_BOOT
+        can_tell = host.live or set(cause.checks) - {"health.xid"}
+        return None if can_tell else _IN_THE_LAST_BOOT
     return f"GPU {named[0]} has not started" if named else "a GPU has not started"
 
 

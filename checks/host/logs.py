@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from gpuready.checks.common.causes import first_failing_id
-from gpuready.checks.common.container_errors import container_causes, explained_for_container
+from gpuready.checks.common.container_errors import container_causes
 from gpuready.checks.common.signatures import (
     SERVICES,
     Cause,
@@ -74,10 +74,11 @@ def services(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
 def containers(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """No container, pod or job has lately been stopped by a known fault of the host."""
     yield from unsearched(host, policy, "container")
-    found = container_causes(host, policy)
+    # The module is loaded, so the errors in a driver container's build have done no harm.
+    found = [each for each in container_causes(host, policy) if not each[0].is_of_a_build]
     for cause, errors in [each for each in found if not each[0].is_general] or found:
         subject = f"a start failed ({some(list(dict.fromkeys(each.where for each in errors)))})"
-        yield explained_for_container(host, policy, cause, errors[0], subject, stops_work=False)
+        yield explained(host, policy, cause, subject, stops_work=False)
     if "container-errors" in host.probes:
         yield passed("no container has logged a known fault")
 

@@ -1,5 +1,6 @@
 """The sign of a working CUDA that an audit can take without touching a GPU."""
 
+from gpuready.checks.driver.gpus import last_words
 from gpuready.collector.cuda_start import LIBRARY, PROBE
 from gpuready.evidence.snapshot import Command, Snapshot
 from gpuready.judging.check import Verdict, check, failed, passed, skipped, unknown
@@ -8,10 +9,14 @@ from gpuready.policy.host import HostPolicy
 
 _NO_DEVICE = 100
 _FIXES = {
+    3: "# With the open module, nvidia_uvm's HMM support is a known cause. Add this, and reboot:\n"
+    "echo 'options nvidia_uvm uvm_disable_hmm=1' >/etc/modprobe.d/nvidia-uvm-hmm.conf",
     34: "ldconfig -p | grep libcuda  # take the CUDA toolkit's stubs off the loader's path",
     802: "systemctl status nvidia-fabricmanager  # CUDA waits for the NVLink fabric",
     803: "ldconfig -p | grep libcuda  # it must have the loaded module's version",
     804: "ldconfig -p | grep libcuda  # take cuda-compat's copy off the loader's path",
+    999: "# nvidia_uvm is in a bad state, as after a suspend. It unloads only if nothing uses it:\n"
+    "modprobe -r nvidia_uvm && modprobe nvidia_uvm",
 }
 
 
@@ -55,7 +60,8 @@ def cuda_starts(host: Snapshot, policy: HostPolicy) -> Verdict:
     if int(code) == _NO_DEVICE and _has_mig(host):
         return skipped("with MIG on, CUDA needs an instance and its device nodes")
     if int(code):
-        return failed(f"cuInit gave {name or 'an error'} ({code})", _FIXES.get(int(code), ""))
+        message = f"cuInit gave {name or 'an error'} ({code})"
+        return failed(message, _FIXES.get(int(code), ""), last_words(host))
     return passed("CUDA starts")
 
 

@@ -34,6 +34,20 @@ def stop_container(host, error, mtime=NOW - 600, root="/var/lib/docker"):
     host.write(f"{root}/containers/ab12/config.v2.json", json.dumps(config), mtime=mtime)
 
 
+def failed_services(root, monkeypatch, listed, journal):
+    """What the collector takes, from a systemctl and a journalctl that print these."""
+    for name, text in (("systemctl", listed), ("journalctl", journal)):
+        (root / name).write_text(f"#!/bin/sh\nprintf %s '{text}'\n")
+        (root / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(root))
+    gatherer = Gatherer(Tree(str(root)), True, with_signatures({}))
+    gatherer.files["/run/systemd/system"] = {}
+    topic.live(gatherer)
+    gatherer.finish_phase()
+    failed = gatherer.probes["failed-services"]["data"]
+    return {unit: [each["text"] for each in found] for unit, found in failed.items()}
+
+
 def test_a_failed_build_outranks_the_unfinished_package_and_the_missing_module(host):
     fail_build(host, KERNEL)
     assert host.problems() == {}
@@ -146,18 +160,8 @@ def test_text_from_a_log_stays_text_in_the_fix(host, tmp_path):
 
 def test_only_the_journals_of_services_that_gpu_work_needs_are_read(tmp_path, monkeypatch):
     listed = "cups.service loaded failed failed CUPS\nslurmd.service loaded failed failed Slurm\n"
-    for name, text in (("systemctl", listed), ("journalctl", "fatal: no luck\nother words\n")):
-        (tmp_path / name).write_text(f"#!/bin/sh\nprintf %s '{text}'\n")
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    gatherer = Gatherer(Tree(str(tmp_path)), True, with_signatures({}))
-    gatherer.files["/run/systemd/system"] = {}
-    topic.live(gatherer)
-    gatherer.finish_phase()
-    failed = gatherer.probes["failed-services"]["data"]
-    assert {unit: [each["text"] for each in found] for unit, found in failed.items()} == {
-        "slurmd.service": ["fatal: no luck", "other words"]
-    }
+    said = failed_services(tmp_path, monkeypatch, listed, "fatal: no luck\nother words\n")
+    assert said == {"slurmd.service": ["fatal: no luck", "other words"]}
 
 
 def test_a_pods_error_is_cured_by_a_pod_that_starts_later(host):
@@ -212,10 +216,20 @@ def test_slurmds_last_start_is_read_from_its_own_log(host, monkeypatch):
 
     host.write("/var/log/slurmd.log", line(90, "old") + line(30, "Unable to chdir to /srv"))
     journal = f"{NOW - 31} gpu01 systemd[1]: Starting Slurm\n"
-    monkeypatch.setattr(topic, "_output", lambda *_: journal)
-    gatherer = Gatherer(Tree(str(host.root)), True, with_signatures({}))
-    found = topic.last_attempt(topic._service_log(gatherer, "slurmd.service"), gatherer.request)
-    assert {each["text"] for each in found} == {"error: Unable to chdir to /srv"}
+    said = failed_services(host.root, monkeypatch, "slurmd.service loaded failed failed", journal)
+    assert set(said["slurmd.service"]) == {"error: Unable to chdir to /srv"}
+
+
+@pytest.mark.parametrize(
+    ("between", "said"),
+    [("k3s.service: Scheduled restart job", {"k3s.service": ["no luck"]}), ("Stopped k3s", {})],
+)
+def test_a_service_that_is_starting_counts_only_if_it_has_just_failed(
+    tmp_path, monkeypatch, between, said
+):
+    journal = f"Starting k3s\nno luck\n{between}\nStarting k3s\nso far\n"
+    listed = "k3s.service loaded activating start start K3s"
+    assert failed_services(tmp_path, monkeypatch, listed, journal) == said
 
 
 def test_a_runtimes_error_is_quoted_until_a_container_starts(host):
@@ -253,3 +267,11 @@ def test_a_driver_container_says_why_there_is_no_module(host):
     finding = host.only("driver.container")
     assert "compiler is older" in finding.message
     assert "driver image" in finding.fix
+
+
+def test_an_error_that_a_pod_got_over_or_that_a_users_pod_logged_raises_nothing(host):
+    error = "Failed to initialize NVML: Unknown Error\n"
+    host.write("/var/log/pods/nvidia_train_1/main/0.log", error, mtime=NOW)
+    log = "/var/log/pods/gpu_nvidia-device-plugin-x_1/main/0.log"
+    host.write(log, f"{error}Registered device plugin for 'nvidia.com/gpu'\n", mtime=NOW)
+    assert host.problems() == {}

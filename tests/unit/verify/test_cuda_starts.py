@@ -28,7 +28,9 @@ def test_it_starts_and_makes_no_context(gpus):
     assert gpus.taken("context") == {}
 
 
-@pytest.mark.parametrize("code, says", [(802, "fabricmanager"), (803, "ldconfig"), (999, "dmesg")])
+@pytest.mark.parametrize(
+    "code, says", [(802, "fabricmanager"), (803, "ldconfig"), (999, "modprobe -r"), (1, "dmesg")]
+)
 def test_an_error_fails_with_its_fix(gpus, code, says):
     gpus.give("all", {"init-error": code})
     finding = try_it(gpus)

@@ -15,10 +15,10 @@ _LOGGERS_FIELDS = re.compile(
 _ASSIGNMENT = re.compile(
     r"""((?<![\w-])(?!NVIDIA_|PATH=)(?:[A-Z][A-Z\d_]+|--[\w-]+)=)("[^"]*"|'[^']*'|\S+)"""
 )
-_QUOTED = re.compile(r"""(\w*[ =:]{0,2})(["'`])([^\s"'`]+)(?=["'`])""")
+_QUOTED = re.compile(r"""(\w*[ =:]{0,2})(["'`])([^\s"'`]+)(?=["'`](?! command not found))""")
 _ANNOUNCES_A_NAME = re.compile(
     r"(?i)(?:field|key|flag|option|gate|plugin|type|module|runtime|handler|driver|table|for|exec"
-    r"|program|symbol|name|controller|kind|version|result|resourceName)\W*"
+    r"|program|symbol|name|controller|mode|as|kind|version|result|resourceName)\W*"
 )
 _NAME = re.compile(r"[/-].*|[\w:-]+(?:[./][\w:=-]+)+|.{1,4}|.*(?i:nvidia|cuda|container|docker).*")
 _TOKEN = re.compile(r"[\w+-]+")

@@ -1,17 +1,16 @@
 """The logs that state why a module was not built, or a service or a container did not start."""
 
-import contextlib
 import functools
 import glob
 import json
-import os
 import re
 import time
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
-from .. import commands, kernel_log
-from ..engine_table import DAEMON_UNITS
+from .. import commands, kernel_log, log_files, pod_logs
+from ..engine_table import DAEMON_UNITS, ON_DEMAND_UNITS
 from ..gatherer import Gatherer
+from ..log_files import Excerpt
 from ..log_matching import matches, signatures_for
 
 # DKMS moves the log of a build that succeeded out of this folder.
@@ -27,7 +26,6 @@ OWN_LOGS = {
     "k3s": ("/var/lib/rancher/k3s/agent/containerd/containerd.log",),
     "rke2": ("/var/lib/rancher/rke2/agent/containerd/containerd.log",),
 }
-NVIDIA_POD_LOGS = ("/var/log/pods/*nvidia*/*", "/var/log/pods/*gpu-feature*/*")
 JOB_STARTERS = (
     *DAEMON_UNITS,
     "cri-docker.service",
@@ -38,15 +36,16 @@ JOB_STARTERS = (
 RECENT_MINUTES = 15
 """Longer than the kubelet's longest wait before it tries a pod again."""
 
-Excerpt = Dict[str, Any]
-
 _OTHER_SERVICES = re.compile(r"nvidia.*|gpuready.*|(munge|dkms|systemd-modules-load)\.service")
 _JOURNAL = ("journalctl", "--boot", "--all", "--no-pager", "--output=short-unix")
-_LIST_FAILED = ("systemctl", "list-units", "--state=failed,auto-restart", "--plain", "--no-legend")
+_LIST_FAILING = (
+    *("systemctl", "list-units", "--state=failed,auto-restart,start"),
+    *("--plain", "--no-legend", "--full"),
+)
+_LISTED_SERVICE = re.compile(r"^\W*(\S+\.service) +\S+ +\S+ +(\S+)", re.MULTILINE)
 _JOURNAL_HEAD = re.compile(r"^(\d+\.\d+) \S+ ([^\s\[:]+)\S* ", re.MULTILINE)
 _ATTEMPT = re.compile(r"^(?:(\d+\.\d+) \S+ systemd\S* )?Start(?:ing|ed) ", re.MULTILINE)
 _LOCAL_TIME = re.compile(r'(?:\[|time=")(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)\S* ')
-_POD_LOG_HEAD = re.compile(r"^\S+ std(?:out|err) [FP] ?", re.MULTILINE)
 # A start that succeeded, and the earlier errors that it shows to have passed.
 _CURED_BY = (
     (
@@ -58,20 +57,8 @@ _CURED_BY = (
         re.compile(r"^(?!.*(?:nvidia-c|CDI|hook)).*(?:create failed|failed to start shim)"),
     ),
 )
-_NVIDIAS_OWN_POD = re.compile(
-    r"nvidia-(?:.*device-plugin|.*driver|container-toolkit|.*validator|mig-|dcgm)|gpu-feature"
-)
-_POD_CGROUPS = tuple(
-    "/sys/fs/cgroup/{}kubepods*/{}".format(hierarchy, depth)
-    for hierarchy in ("", "pids/")
-    for depth in ("*/", "*/*/")
-)
-_DRIVER_CONTAINER_IS_READY = "now waiting for signal"
 _NOT_PERMITTED = re.compile(r"not seeing messages|insufficient permissions")
 _BUILT_FOR = re.compile(r"(?:for kernel |-for-|KERNEL_UNAME=['\"]?|/lib/modules/)(\d[\w.+~-]+)")
-_KERNELS_COMPILER = re.compile(r"The kernel was built by: +\S*?(gcc-\d+)")
-_LOG_BYTES, _OWN_LOG_BYTES, _POD_LOG_BYTES = 4 * 1024 * 1024, 64 * 1024, 8192
-_LAST_LINES_OF_A_POD = 4
 
 
 def files(gatherer: Gatherer) -> None:
@@ -91,8 +78,7 @@ def live(gatherer: Gatherer) -> None:
 
 def last_attempt(journal: str, request: Dict[str, Any]) -> List[Dict[str, Any]]:
     """What a failed service logged since systemd last started it."""
-    start = max((attempt.start() for attempt in _ATTEMPT.finditer(journal)), default=0)
-    said = _unescaped(_JOURNAL_HEAD.sub("", journal[start:]))
+    said = log_files.unescaped(_JOURNAL_HEAD.sub("", journal[_last_start(journal) :]))
     return matches(re.sub(r"\n +", "\n", said), signatures_for(request, "service"))
 
 
@@ -109,7 +95,7 @@ def timed_errors(journal: str, request: Dict[str, Any]) -> List[Excerpt]:
 
 def _standing_errors(log: str, request: Dict[str, Any]) -> Iterator[Tuple[str, Dict[str, Any]]]:
     """Each match with its line. While a node comes up its pods fail for a moment."""
-    lines = _unescaped(log).split("\n")
+    lines = log_files.unescaped(log).split("\n")
     for success, cured in _CURED_BY:
         last = next((at for at in reversed(range(len(lines))) if success.search(lines[at])), 0)
         lines[:last] = [line for line in lines[:last] if not cured.search(line)]
@@ -118,28 +104,33 @@ def _standing_errors(log: str, request: Dict[str, Any]) -> Iterator[Tuple[str, D
         yield lines[log.count("\n", 0, match["at"])], match
 
 
-def _unescaped(log: str) -> str:
-    """Each program that passes an error on quotes it once more."""
-    return re.sub(r"\\+[nt]", " ", re.sub(r'\\+"', '"', log))
-
-
 def _failed_services(gatherer: Gatherer) -> Dict[str, List[Dict[str, Any]]]:
-    units = re.findall(r"(?m)^\W*(\S+\.service) ", _output(gatherer, *_LIST_FAILED, "--full"))
-    return {
-        unit: last_attempt(_service_log(gatherer, unit), gatherer.request)
-        for unit in units
-        if unit in JOB_STARTERS or _OTHER_SERVICES.fullmatch(unit)
-    }
+    found = {}
+    for unit, state in _LISTED_SERVICE.findall(_output(gatherer, *_LIST_FAILING)):
+        if not (unit in JOB_STARTERS or _OTHER_SERVICES.fullmatch(unit)):
+            continue
+        journal = _output(gatherer, *_JOURNAL, "--lines=300", "--unit=" + unit)
+        if state == "start":
+            # One that takes long to fail is mostly seen starting again.
+            journal = journal[: _last_start(journal)]
+            if "Scheduled restart job" not in journal[_last_start(journal) :]:
+                continue
+        found[unit] = last_attempt(_with_own_log(gatherer, unit, journal), gatherer.request)
+    return found
 
 
-def _service_log(gatherer: Gatherer, unit: str) -> str:
-    """Its journal, and then what it has put in a log of its own since its last start."""
-    journal = _output(gatherer, *_JOURNAL, "--lines=300", "--unit=" + unit)
+def _last_start(journal: str) -> int:
+    return max((attempt.start() for attempt in _ATTEMPT.finditer(journal)), default=0)
+
+
+def _with_own_log(gatherer: Gatherer, unit: str, journal: str) -> str:
+    """Adds what the service has put in a log of its own since its last start."""
     starts = [float(at) for at in _ATTEMPT.findall(journal) if at]
+    patterns = OWN_LOGS.get(re.split("[-.]", unit)[0], ()) if starts else ()
     own = []
-    for path in _paths(gatherer, *OWN_LOGS.get(re.split("[-.]", unit)[0], ())) if starts else ():
+    for path in log_files.paths(gatherer, *patterns):
         is_of_last_start = False
-        for line in _tail(gatherer, path, _OWN_LOG_BYTES).split("\n"):
+        for line in log_files.tail(gatherer, path).split("\n"):
             is_of_last_start = is_of_last_start or (_local_time(line) or 0) >= int(starts[-1])
             if is_of_last_start:
                 own.append(_LOCAL_TIME.sub("", line, count=1))
@@ -149,7 +140,7 @@ def _service_log(gatherer: Gatherer, unit: str) -> str:
 def _start_errors(gatherer: Gatherer) -> List[Excerpt]:
     """`docker run --rm` and a pod leave their error nowhere but in the journal."""
     recent = "--since=-{}min".format(RECENT_MINUTES)
-    units = ("--unit=" + unit for unit in JOB_STARTERS)
+    units = ("--unit=" + unit for unit in (*JOB_STARTERS, *ON_DEMAND_UNITS))
     journal = _output(gatherer, *_JOURNAL, recent, "--reverse", "--lines=2000", *units)
     entries = re.split(r"\n(?! )", journal)
     return timed_errors("\n".join(reversed(entries)), gatherer.request)
@@ -167,42 +158,35 @@ def _output(gatherer: Gatherer, *argv: str) -> str:
 def _build_logs(gatherer: Gatherer) -> List[Excerpt]:
     builds = []
     for path in gatherer.stat(*BUILD_LOGS):
-        text = _text(gatherer, path, _LOG_BYTES)
+        text = log_files.text(gatherer, path)
         kernel = _BUILT_FOR.search(path.replace(".failed.log", "") + "\n" + text)
         builds.append(
             {
                 "where": path,
                 "kernel": kernel.group(1) if kernel else "",
-                "compiler": _kernels_compiler(text),
+                "compiler": log_files.kernels_compiler(text),
                 "matches": matches(text, signatures_for(gatherer.request, "build")),
             }
         )
     return builds
 
 
-def _kernels_compiler(build_log: str) -> str:
-    compiler = _KERNELS_COMPILER.search(build_log)
-    return compiler.group(1) if compiler else "gcc"
-
-
 def _saved_kernel_log(gatherer: Gatherer) -> Dict[str, Any]:
     """A tree that was copied from a running host may hold the log of its last boot."""
     paths = gatherer.stat(*SAVED_KERNEL_LOGS)
-    text = _text(gatherer, paths[0], _LOG_BYTES, from_end=True) if paths else ""
+    text = log_files.text(gatherer, paths[0], from_end=True) if paths else ""
     last_boot = "\n".join(re.findall(r" kernel: (.*)", text)).rpartition("Linux version ")[2]
     return {"matches": kernel_log.matches_in(last_boot, signatures_for(gatherer.request, "kernel"))}
 
 
 def _container_errors(gatherer: Gatherer) -> List[Excerpt]:
-    found = (*_docker_errors(gatherer), *_pod_errors(gatherer), *_own_log_errors(gatherer))
+    found = (*_docker_errors(gatherer), *pod_logs.errors(gatherer), *_own_log_errors(gatherer))
     return [each for each in found if each["matches"]]
 
 
 def _own_log_errors(gatherer: Gatherer) -> Iterator[Excerpt]:
-    for path in _paths(gatherer, *(each for logs in OWN_LOGS.values() for each in logs)):
-        for line, match in _standing_errors(
-            _tail(gatherer, path, _OWN_LOG_BYTES), gatherer.request
-        ):
+    for path in log_files.paths(gatherer, *(each for logs in OWN_LOGS.values() for each in logs)):
+        for line, match in _standing_errors(log_files.tail(gatherer, path), gatherer.request):
             logged = _local_time(line)
             if logged:
                 yield {"where": path, "time": logged, "matches": [match]}
@@ -215,79 +199,21 @@ def _local_time(line: str) -> Optional[float]:
 
 def _docker_errors(gatherer: Gatherer) -> Iterator[Excerpt]:
     """Docker keeps the error of a container's last start until it starts or is removed."""
-    settings = _text(gatherer, "/etc/docker/daemon.json", _LOG_BYTES)
+    settings = log_files.text(gatherer, "/etc/docker/daemon.json")
     moved = re.search(r'"data-root"\s*:\s*"(/[^"]*)"', settings)
     root = glob.escape(moved.group(1)) if moved else "/var/lib/docker"
     signatures = signatures_for(gatherer.request, "container")
-    for path in _paths(gatherer, root + "/containers/*/config.v2.json"):
-        text = _text(gatherer, path, _LOG_BYTES)
+    for path in log_files.paths(gatherer, root + "/containers/*/config.v2.json"):
+        text = log_files.text(gatherer, path)
         if re.search(r'"Error":\s*"[^"]', text):
             try:
                 container = json.loads(text)
                 name, error = container["Name"].lstrip("/"), container["State"]["Error"]
             except (ValueError, KeyError):
                 continue
-            found = matches(_unescaped(error).replace("\n", " "), signatures)
+            found = matches(log_files.unescaped(error).replace("\n", " "), signatures)
             yield {
                 "where": "container " + name,
-                "time": _modified(gatherer, path),
+                "time": log_files.modified(gatherer, path),
                 "matches": found,
             }
-
-
-def _pod_errors(gatherer: Gatherer) -> Iterator[Excerpt]:
-    """From the end of the latest run of each of NVIDIA's containers."""
-    for folder in _paths(gatherer, *NVIDIA_POD_LOGS):
-        runs = _paths(gatherer, glob.escape(folder) + "/[0-9]*.log")
-        if not runs:
-            continue
-        latest = max(runs, key=lambda path: (len(path), path))
-        namespace, _, pod = folder.split("/")[4].rpartition("_")[0].partition("_")
-        text = _unescaped(_POD_LOG_HEAD.sub("", _tail(gatherer, latest, _POD_LOG_BYTES)))
-        is_building = "nvidia-driver" in pod and _DRIVER_CONTAINER_IS_READY not in text
-        logs = ("container", "build") if is_building else ("container",)
-        found = matches(text, signatures_for(gatherer.request, *logs))
-        link = "/var/log/containers/{}_{}_{}-".format(pod, namespace, os.path.basename(folder))
-        has_restarted = not latest.endswith("/0.log")
-        if has_restarted and _NVIDIAS_OWN_POD.search(pod) and not _is_running(gatherer, link):
-            last_words = "\n".join(text.rstrip().split("\n")[-_LAST_LINES_OF_A_POD:])
-            found += matches(last_words, signatures_for(gatherer.request, "pod"))
-        yield {
-            "where": "pod {}/{}".format(namespace, pod),
-            "time": _modified(gatherer, latest),
-            "compiler": _kernels_compiler(text),
-            "matches": found,
-        }
-
-
-def _is_running(gatherer: Gatherer, link: str) -> bool:
-    """The kubelet's link to a container's log ends in the id that its cgroup is named after."""
-    ids = [path[len(link) : -len(".log")] for path in _paths(gatherer, glob.escape(link) + "*.log")]
-    cgroups = (folder + "*" + glob.escape(id) + "*" for id in ids for folder in _POD_CGROUPS)
-    return any(_paths(gatherer, pattern) for pattern in cgroups)
-
-
-def _paths(gatherer: Gatherer, *patterns: str) -> List[str]:
-    """Unrecorded: a host can have thousands, and the journal has what root alone may list."""
-    return [path for each in patterns for path in gatherer.tree.expand(each, lambda *_: None)]
-
-
-def _tail(gatherer: Gatherer, path: str, limit: int) -> str:
-    with contextlib.suppress(PermissionError):
-        return _text(gatherer, path, limit, from_end=True)
-    return ""
-
-
-def _modified(gatherer: Gatherer, path: str) -> float:
-    return os.stat(gatherer.tree.local_path(path)).st_mtime
-
-
-def _text(gatherer: Gatherer, path: str, limit: int, from_end: bool = False) -> str:
-    """Empty if there is no regular file: a log may go while it is read."""
-    local = gatherer.tree.local_path(path)
-    if not os.path.isfile(local):
-        return ""
-    with open(local, "rb") as file:
-        if from_end:
-            file.seek(max(os.fstat(file.fileno()).st_size - limit, 0))
-        return file.read(limit).decode("utf-8", "replace")
