@@ -1,5 +1,7 @@
 """Which of the errors that containers, pods and jobs have logged still stand."""
 
+import math
+
 from gpuready.checks.common.signatures import Cause, first_cause
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.host import boot, logs
@@ -31,9 +33,9 @@ def container_causes(host: Snapshot, policy: HostPolicy) -> list[tuple[Cause, li
 
 
 def _last_possible_cure(host: Snapshot, error: logs.Excerpt, cause: Cause) -> float:
-    """A copied tree has lost its times."""
+    """A copied tree has lost its times, and cannot show that a line is still repeated."""
     if not host.live:
-        return 0
+        return math.inf if cause.repeats else 0
     changed = [host.files[path].ctime for pattern in _CURES for path in host.seen(pattern)]
     running = host.probes["processes"].data if "processes" in host.probes else None
     program = error.where.removesuffix(".log")

@@ -34,7 +34,7 @@ def stop_container(host, error, mtime=NOW - 600, root="/var/lib/docker"):
     host.write(f"{root}/containers/ab12/config.v2.json", json.dumps(config), mtime=mtime)
 
 
-def failed_services(root, monkeypatch, listed, journal):
+def live_probes(root, monkeypatch, listed, journal):
     """What the collector takes, from a systemctl and a journalctl that print these."""
     for name, text in (("systemctl", listed), ("journalctl", journal)):
         (root / name).write_text(f"#!/bin/sh\nprintf %s '{text}'\n")
@@ -44,7 +44,11 @@ def failed_services(root, monkeypatch, listed, journal):
     gatherer.files["/run/systemd/system"] = {}
     topic.live(gatherer)
     gatherer.finish_phase()
-    failed = gatherer.probes["failed-services"]["data"]
+    return {name: probe["data"] for name, probe in gatherer.probes.items()}
+
+
+def failed_services(*arguments):
+    failed = live_probes(*arguments)["failed-services"]
     return {unit: [each["text"] for each in found] for unit, found in failed.items()}
 
 
@@ -274,4 +278,19 @@ def test_an_error_that_a_pod_got_over_or_that_a_users_pod_logged_raises_nothing(
     host.write("/var/log/pods/nvidia_train_1/main/0.log", error, mtime=NOW)
     log = "/var/log/pods/gpu_nvidia-device-plugin-x_1/main/0.log"
     host.write(log, f"{error}Registered device plugin for 'nvidia.com/gpu'\n", mtime=NOW)
+    assert host.problems() == {}
+
+
+@pytest.mark.parametrize(("age", "errors"), [(10, 0), (90, 1)])
+def test_a_start_in_k3ss_own_log_cures_an_error_in_its_journal(host, monkeypatch, age, errors):
+    stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(NOW - age))
+    started = f'time="{stamp}.1Z" level=info msg="RunPodSandbox for a returns sandbox id"\n'
+    host.write("/var/lib/rancher/k3s/agent/containerd/containerd.log", started)
+    journal = f'{NOW - 60} gpu01 k3s[8]: "Failed to create sandbox for pod" err="no route"\n'
+    assert len(live_probes(host.root, monkeypatch, "", journal)["start-errors"]) == errors
+
+
+def test_a_node_that_has_registered_since_raises_nothing(host):
+    refused = '"Unable to register node with API server" err="nodes is forbidden: anonymous"'
+    logs.journal(host, "kubelet", refused, '"Successfully registered node" node="gpu01"')
     assert host.problems() == {}

@@ -56,6 +56,10 @@ _CURED_BY = (
         re.compile(r"StartContainer for \S+ returns successfully|Started container"),
         re.compile(r"^(?!.*(?:nvidia-c|CDI|hook)).*(?:create failed|failed to start shim)"),
     ),
+    (
+        re.compile(r"Successfully registered node"),
+        re.compile(r"register node|node status|lease exists|Waiting to retrieve|CA certs"),
+    ),
 )
 _NOT_PERMITTED = re.compile(r"not seeing messages|insufficient permissions")
 _BUILT_FOR = re.compile(r"(?:for kernel |-for-|KERNEL_UNAME=['\"]?|/lib/modules/)(\d[\w.+~-]+)")
@@ -142,8 +146,24 @@ def _start_errors(gatherer: Gatherer) -> List[Excerpt]:
     recent = "--since=-{}min".format(RECENT_MINUTES)
     units = ("--unit=" + unit for unit in (*JOB_STARTERS, *ON_DEMAND_UNITS))
     journal = _output(gatherer, *_JOURNAL, recent, "--reverse", "--lines=2000", *units)
-    entries = re.split(r"\n(?! )", journal)
-    return timed_errors("\n".join(reversed(entries)), gatherer.request)
+    entries = [each for each in re.split(r"\n(?! )", journal) if _JOURNAL_HEAD.match(each)]
+    entries = [*reversed(entries), *_starts_in_own_logs(gatherer)]
+    entries.sort(key=lambda entry: float(entry.split()[0]))
+    return timed_errors("\n".join(entries), gatherer.request)
+
+
+def _starts_in_own_logs(gatherer: Gatherer) -> Iterator[str]:
+    """As journal entries. k3s has a pod's errors in the journal, and its start only here."""
+    for path in _own_logs(gatherer):
+        for line in log_files.tail(gatherer, path).split("\n"):
+            for success, _ in _CURED_BY:
+                started = success.search(line)
+                if started:
+                    yield "{:.1f} - containerd: {}".format(_local_time(line) or 0, started.group())
+
+
+def _own_logs(gatherer: Gatherer) -> List[str]:
+    return log_files.paths(gatherer, *(each for logs in OWN_LOGS.values() for each in logs))
 
 
 def _output(gatherer: Gatherer, *argv: str) -> str:
@@ -185,7 +205,7 @@ def _container_errors(gatherer: Gatherer) -> List[Excerpt]:
 
 
 def _own_log_errors(gatherer: Gatherer) -> Iterator[Excerpt]:
-    for path in log_files.paths(gatherer, *(each for logs in OWN_LOGS.values() for each in logs)):
+    for path in _own_logs(gatherer):
         for line, match in _standing_errors(log_files.tail(gatherer, path), gatherer.request):
             logged = _local_time(line)
             if logged:
