@@ -41,9 +41,10 @@ def changed(run):
     assert not [each for each in run.findings if each.outcome in ("fail", "unknown")]
 
 
-def test_the_policy_of_init_slurm_is_applied_once_and_holds_for_a_later_slurmd(machine):
+def test_the_policy_of_init_slurm_is_applied_once_holds_for_a_later_slurmd_and_goes_back(machine):
     host = machine.fake
     machine.policy = render("init-policy.yaml", kubernetes=None, slurm=True)
+    before = settings(host)
     changed(machine.apply())
     assert "chrony.service" in machine.restarted and "containerd.service" not in machine.restarted
     assert "* hard memlock unlimited" in host.read(f"{limits.LOGIN_FOLDER}/{limits.JOIN_FILE}")
@@ -54,6 +55,11 @@ def test_the_policy_of_init_slurm_is_applied_once_and_holds_for_a_later_slurmd(m
     run_slurmd(host)
     assert machine.survey().events == []
     assert host.problems(machine.policy, profiles=["slurm"]) == {}
+
+    run = machine.roll_back()
+    assert "slurmd.service needs a restart" in run.summaries("deferred")[0], run.events
+    assert "slurmd.service" not in machine.restarted
+    assert settings(host) == before
 
 
 def test_a_kubernetes_node_is_prepared_once_keeps_that_under_another_policy_and_goes_back(machine):

@@ -29,6 +29,7 @@ def planning_context(fake, policy=None, **consent):
 
 def preview(context):
     deploys.preview(context.session)
+    assert "internal error" not in str(context.events), context.events
 
 
 def plan(fake, policy, **consent):
