@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from gpuready.checks.common.edits import edit_fix
-from gpuready.checks.common.wording import RESTART_DOCKER, edit_command, shown
+from gpuready.checks.common.wording import edit_command, shown
 from gpuready.collector.redact import MASK, redact_data
 from gpuready.collector.reduction.probes import values
 from gpuready.collector.reduction.settings import docker_value, toml_value
@@ -58,12 +58,9 @@ def toolkit_set(host: Snapshot, keys: Mapping[str, Any]) -> str:
 
 def docker_set(host: Snapshot, settings: dict[str, Any]) -> str:
     """Empty where the edit would show a value that a report withholds."""
-    path = docker.config_path(host)
-    if docker.flag_conflicts(host, settings) or not _may_be_shown(settings, docker_value):
+    if not _may_be_shown(settings, docker_value):
         return ""
-    return (
-        edit_fix(host, {path: wanted_docker.edit(host.text(path), settings)}, RESTART_DOCKER) or ""
-    )
+    return _edit_docker(host, settings) or ""
 
 
 def _may_be_shown(settings: Mapping[str, Any], rule: Callable[[str, str, Withhold], str]) -> bool:
@@ -71,12 +68,17 @@ def _may_be_shown(settings: Mapping[str, Any], rule: Callable[[str, str, Withhol
 
 
 def _docker(host: Snapshot, policy: HostPolicy) -> str | None:
-    path = docker.config_path(host)
     settings: dict[str, Any] = {"runtimes": {"nvidia": wanted_docker.nvidia_runtime(host)}}
     if policy.engines.default_runtime:
         settings["default-runtime"] = policy.engines.default_runtime
+    return _edit_docker(host, settings)
+
+
+def _edit_docker(host: Snapshot, settings: dict[str, Any]) -> str | None:
+    """It only reloads: the next audit says if a restart, which stops containers, is needed."""
     if docker.flag_conflicts(host, settings):
         return None
+    path = docker.config_path(host)
     text = wanted_docker.edit(host.text(path), settings)
     return edit_fix(host, {path: text}, f"systemctl try-reload-or-restart {docker.UNIT}")
 

@@ -18,7 +18,8 @@ _AS_ONESELF = re.compile(
 _QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\."""
 _COMMENT = re.compile(rf"{_QUOTED}|(?P<comment>(?:^|[ \t]+)#[^\n]*)", re.DOTALL)
 _SEPARATOR = re.compile(r"(\s*(?:&&|\|\||;|\|)\s*)")
-_FILTERS = ("grep ", "sha256sum")
+# At the end of a pipe, sh runs the kubectl commands that gpuready has printed.
+_FILTERS = re.compile(r"grep |sha256sum|sh$")
 # What the login's own shell would do before sudo runs: open a file, match names, or steer.
 _NEEDS_ROOT_SHELL = re.compile(r"[<>`*{]|(?<!\$)\(|\$\((?!uname )|^\s*(for|if|while|\w+=\S*) ")
 _SURVIVE_RELOAD = "containers.survive-reload"
@@ -82,7 +83,7 @@ def _raised(command: str) -> str:
         is_plain = not re.search(r'["$`\\!]', command) and "'" in command
         return f'sudo sh -c "{command}"' if is_plain else f"sudo sh -c {shlex.quote(command)}"
     for index in range(0, len(parts), 2):
-        is_filter = index and parts[index - 1].strip() == "|" and parts[index].startswith(_FILTERS)
+        is_filter = index and parts[index - 1].strip() == "|" and _FILTERS.match(parts[index])
         if parts[index] and not (is_filter or _AS_ONESELF.match(parts[index])):
             parts[index] = f"sudo {parts[index]}"
     return "".join(parts)

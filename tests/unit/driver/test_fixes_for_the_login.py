@@ -22,6 +22,7 @@ from gpuready.judging.fixes import warning_of_reloads, with_sudo
         ("echo 'a b' >/etc/b", "sudo sh -c \"echo 'a b' >/etc/b\""),
         ("CC=gcc-12 make", "sudo sh -c 'CC=gcc-12 make'"),
         ("gpuready apply", "gpuready apply"),
+        ("gpuready manifests a | sh", "gpuready manifests a | sh"),
         ("kubectl get pods >pods", "kubectl get pods >pods"),
         ("sudoedit /a && systemctl reload b", "sudoedit /a && sudo systemctl reload b"),
         ("sudo rm /a && sudo rm /b", "sudo rm /a && sudo rm /b"),

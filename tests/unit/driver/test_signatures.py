@@ -1,5 +1,8 @@
 """The shipped tables, and a site's own signatures."""
 
+import re
+import subprocess
+
 import pytest
 
 from gpuready.checks import builtin_checks
@@ -9,6 +12,7 @@ from gpuready.collector.log_matching import MAX_MATCHES_OF_A_SIGNATURE, matches,
 from gpuready.collector.reduction.log_text import log_text
 from gpuready.errors import InputError
 from gpuready.evidence.request import with_signatures
+from gpuready.judging.fixes import with_sudo
 from gpuready.model.host.logs import Match
 from gpuready.policy.host import BASELINE
 from gpuready.policy.logs import shipped
@@ -180,3 +184,11 @@ def test_a_site_changes_an_xids_action(host):
     assert "reboot" in host.only("health.xid", policy="logs: {xids: {31: reboot}}").fix
     log(host, xid_line(79))
     assert host.problems("logs: {xids: {79: none}}") == {}
+
+
+def test_a_shell_can_read_every_stock_fix():
+    """Sentences become comments in a report. Nothing is run."""
+    fixes = {each.fix for each in (*shipped(), *builtin_checks())}
+    commands = {re.sub(r"(?m)^[A-Z][a-z]*[ ,].*", "", fix) for fix in fixes}
+    for fix in commands | set(map(with_sudo, commands)):
+        assert subprocess.run(["sh", "-n"], input=fix.encode()).returncode == 0, fix
