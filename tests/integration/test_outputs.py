@@ -146,3 +146,4 @@ def test_an_image_is_left_as_it_was(capsys, monkeypatch, folder, output, status)
     before = contents()
     assert run_here(capsys, "check", "--root", image, output).status == status
     assert (contents() == before) == bool(status)
+    assert run_here(capsys, "check", "--root", image, output).status == status

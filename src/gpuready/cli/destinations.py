@@ -27,7 +27,8 @@ def destination(file: str) -> Destination:
     folder = Path(os.path.realpath(path)).parent
     if not (_is_device(path) or folder.is_dir()):
         raise InputError(f"--format: no such folder: {path.parent}")
-    if not os.access(path if _is_device(path) else folder, os.W_OK):
+    needed = ([path] if path.exists() else []) + ([] if _is_device(path) else [folder])
+    if not all(os.access(each, os.W_OK) for each in needed):
         raise InputError(f"--format: cannot write {path}")
     return path
 

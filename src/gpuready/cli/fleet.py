@@ -12,7 +12,7 @@ import click
 
 from gpuready.cli.overwrites import files_of, will_read
 from gpuready.errors import InputError
-from gpuready.evidence.comparison_key import comparison_key
+from gpuready.evidence.comparison_key import given_key
 from gpuready.findings import Finding
 from gpuready.inventory.address import JUMP_KEY
 from gpuready.inventory.load import load_targets
@@ -72,7 +72,7 @@ class Fleet:
         return list(map(self.placed, targets))
 
     def validate_options(self) -> None:
-        comparison_key()  # A bad one stops the run, and is not taken for each host's fault.
+        given_key()  # A bad one stops the run, and is not taken for each host's fault.
         # An empty variable in a script must not turn a run on a fleet into one on this machine.
         if self.inventory is None and self.host_data().keys() - {"_sudo"}:
             raise InputError("the SSH options need an INVENTORY")

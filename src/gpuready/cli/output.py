@@ -1,5 +1,6 @@
 """Which reports are written, and where."""
 
+import functools
 import importlib
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -28,8 +29,9 @@ class Output:
     verbose: bool = False
 
     def __post_init__(self) -> None:
-        will_write("--format", (each for each in self.destinations() if isinstance(each, Path)))
+        will_write("--format", (each for each in self.destinations if isinstance(each, Path)))
 
+    @functools.cached_property
     def destinations(self) -> dict[Destination, str]:
         """Formats by destination. Stdout gets the terminal report unless told otherwise."""
         chosen: dict[Destination, str] = {}
@@ -53,12 +55,12 @@ class Output:
 
     @property
     def on_stdout(self) -> str:
-        return self.destinations()[STDOUT]
+        return self.destinations[STDOUT]
 
     def write(self, reports: Sequence[HostReport], **own: Renderer) -> int:
         """Returns the exit status. `own` replaces a format's renderer, as in `terminal=...`."""
         problems = []
-        for place, name in self.destinations().items():
+        for place, name in self.destinations.items():
             text = own[name](reports) if name in own else self._render(name, reports)
             pieces = [text] if isinstance(text, str) else text
             if place == STDOUT:

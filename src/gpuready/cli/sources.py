@@ -129,9 +129,11 @@ class Source(Fleet):
         will_read(files_of([target]))
         self._prepare_to_save([target.name])
         request = self._request(target, more)
-        snapshot = snapshot_tree(self.root, request) if self.root else snapshot_here(request)
-        tree = Tree(str(self.root or "/"))
-        will_read(Path(tree.local_path(path)) for path in snapshot.files if self.root)
+        if not self.root:
+            return self._evidence(target, snapshot_here(request))
+        snapshot, tree = snapshot_tree(self.root, request), Tree(str(self.root))
+        read = (path for path, entry in snapshot.files.items() if entry.text is not None)
+        will_read(Path(tree.local_path(path)) for path in read)
         return self._evidence(target, snapshot)
 
     def _saved(self, work: Work[Result]) -> Iterator[Result]:

@@ -1,6 +1,5 @@
 """Accumulates one snapshot. Everything passes through here, and is reduced and masked."""
 
-import fnmatch
 import os
 import threading
 import time
@@ -37,6 +36,7 @@ class Gatherer:
         self.files: Dict[str, Dict[str, Any]] = {}
         self.commands: Dict[str, Dict[str, Any]] = {}
         self.probes: Dict[str, Dict[str, Any]] = {}
+        self._wholes: Dict[str, str] = {}
         self._searched: Dict[str, bool] = {}
         self._blocked: Dict[str, str] = {}
         self._errors: List[str] = []
@@ -70,6 +70,14 @@ class Gatherer:
             if "text" not in self.files[path]:
                 self._read_text(path, keep, reducer or reducer_for(path))
         return found
+
+    def read_whole(self, *patterns: str) -> None:
+        """For a site's checks. What a topic keeps of the same file stays apart, and as it is."""
+        for path in self.stat(*patterns):
+            if self.files[path]["kind"] == "file":
+                text = self._contents(path, MAX_FILE_BYTES)
+                if text is not None:
+                    self._wholes[path] = redact(text)
 
     def text(self, path: str) -> str:
         return str(self.files.get(path, {}).get("text", ""))
@@ -114,46 +122,50 @@ class Gatherer:
         return {
             "searched": sorted(self._searched.copy()),
             "blocked": self._blocked.copy(),
-            "files": {path: entry.copy() for path, entry in self.files.copy().items()},
+            "files": {path: self._entry(path) for path in self.files.copy()},
             "commands": self.commands.copy(),
             "probes": self.probes.copy(),
             "errors": list(self._errors),
         }
 
+    def _entry(self, path: str) -> Dict[str, Any]:
+        entry, whole = self.files[path].copy(), self._wholes.get(path)
+        if whole is not None and entry.setdefault("text", whole) != whole:
+            entry["whole"] = whole
+        elif whole is not None:
+            entry.pop("reduced", None)
+        if "text" in entry:
+            entry.pop("unread", None)
+        return entry
+
     def _read_text(self, path: str, keep: Optional[Filter], reducer: Optional[Reducer]) -> None:
         entry = self.files[path]
-        limit = MAX_FILTERED_FILE_BYTES if keep else MAX_FILE_BYTES
+        text = self._contents(path, MAX_FILTERED_FILE_BYTES if keep else MAX_FILE_BYTES)
+        if text is None:
+            return
+        kept = keep(text) if keep else text
+        if len(kept) > MAX_FILE_BYTES:
+            entry["unread"] = _larger_than(MAX_FILE_BYTES)
+            return
+        if reducer:
+            kept = reduced_by(reducer, kept, Withhold())
+        if kept != text:
+            entry["reduced"] = True
+        entry["text"] = redact(kept)
+
+    def _contents(self, path: str, limit: int) -> Optional[str]:
+        """Where there are none, the entry says why."""
+        entry = self.files[path]
         entry["unread"] = "timed out"
         try:
             data = self.tree.read(path, limit + 1)
         except OSError as error:
             entry["unread"] = _reason(error)
-            return
+            return None
         if len(data) > limit:
-            entry["unread"] = "larger than {} MiB".format(limit // 1024 // 1024)
-            return
-        text = data.decode("utf-8", "surrogateescape")
-        kept = keep(text) if keep else text
-        if len(kept) > MAX_FILE_BYTES:
-            entry["unread"] = "larger than {} MiB".format(MAX_FILE_BYTES // 1024 // 1024)
-            return
-        if reducer and not self._is_named_by_site(path):
-            whole, kept = kept, reduced_by(reducer, kept, Withhold())
-            if kept != whole:
-                entry["reduced"] = True
-        entry["text"] = redact(kept)
-        entry.pop("unread", None)
-
-    def _is_named_by_site(self, path: str) -> bool:
-        """Which part of a file a site's own check reads, only that check knows."""
-        names = path.split("/")
-        patterns = (
-            os.path.normpath(each).split("/") for each in self.request.get("site_files", ())
-        )
-        return any(
-            len(parts) == len(names) and all(map(fnmatch.fnmatchcase, names, parts))
-            for parts in patterns
-        )
+            entry["unread"] = _larger_than(limit)
+            return None
+        return data.decode("utf-8", "surrogateescape")
 
     def _probe(self, name: str, look: Callable[[], Any]) -> None:
         try:
@@ -168,6 +180,10 @@ class Gatherer:
     def _note_error(self, path: str, error: OSError) -> None:
         if error.errno not in ABSENT:
             self._blocked[path] = _reason(error)
+
+
+def _larger_than(limit: int) -> str:
+    return "larger than {} MiB".format(limit // 1024 // 1024)
 
 
 def _reason(error: OSError) -> str:

@@ -18,13 +18,21 @@ SHORTEST_KEY = 32
 @functools.cache
 def comparison_key() -> str:
     """Raises InputError for one that could be guessed."""
-    origin, key = KEY_VARIABLE, os.environ.get(KEY_VARIABLE)
-    if not key:
-        try:
-            path = state_folder() / "comparison-key"
-            origin, key = str(path), _kept_in(path)
-        except (OSError, RuntimeError):  # No home to keep it in, as under the timer.
-            return THROWAWAY_KEY
+    if key := given_key():
+        return key
+    try:
+        path = state_folder() / "comparison-key"
+        return _long_enough(_kept_in(path), str(path))
+    except (OSError, RuntimeError):  # No home to keep it in, as under the timer.
+        return THROWAWAY_KEY
+
+
+def given_key() -> str | None:
+    key = os.environ.get(KEY_VARIABLE)
+    return _long_enough(key, KEY_VARIABLE) if key else None
+
+
+def _long_enough(key: str, origin: str) -> str:
     if len(key.strip()) < SHORTEST_KEY:
         raise InputError(
             f"{origin}: a key needs {SHORTEST_KEY} characters or more;"

@@ -22,6 +22,7 @@ from gpuready.findings import (
 )
 from gpuready.judging.check import Check, Verdict, skipped, unknown
 from gpuready.judging.fixes import for_login, login_is_root, warning_of_reloads
+from gpuready.judging.site_evidence import as_sites_see_it, require_whole
 from gpuready.policy.host import HostPolicy
 
 REACHABLE_TITLE = "The host can be reached, and gives a snapshot."
@@ -37,10 +38,13 @@ def audit(
     """One finding per check, in the order given. `recall` spares the work done for like hosts."""
     active, causes_first = _in_order(tuple(checks), frozenset(profiles))
     policy_key = None if recall is None else recall.key_for(policy)
+    sites_view = functools.cache(lambda: as_sites_see_it(host))
 
     def judge(check: Check) -> Finding:
         # A site's check may look beyond the snapshot, so it runs for every host.
-        if recall is None or not check.is_built_in:
+        if not check.is_built_in:
+            return _judged(sites_view(), check, policy)
+        if recall is None:
             return _judged(host, check, policy)
         return recall.result((check, policy_key), _judged, check, policy)
 
@@ -90,7 +94,7 @@ def _blocked(check: Check, findings: Mapping[str, Finding]) -> Finding | None:
 def _verdicts(check: Check, host: Snapshot, policy: HostPolicy) -> tuple[Verdict, ...]:
     verdicts: list[Verdict] = []
     try:
-        _require_whole(host, check.files)
+        require_whole(host, check.files)
         result = check.judge(host, policy)
         # What was yielded before an error is kept: a failure already found stays a failure.
         for verdict in [result] if isinstance(result, Verdict) else result:
@@ -102,13 +106,6 @@ def _verdicts(check: Check, host: Snapshot, policy: HostPolicy) -> tuple[Verdict
     except (Exception, SystemExit) as error:
         verdicts.append(unknown(f"the check crashed: {error!r}"))
     return tuple(verdicts or [skipped("does not apply to this host")])
-
-
-def _require_whole(host: Snapshot, patterns: tuple[str, ...]) -> None:
-    """A snapshot that was taken without a site's check may hold only part of its files."""
-    for path in (path for pattern in patterns for path in host.seen(pattern)):
-        if host.files[path].reduced:
-            raise Unknown(f"{path} was gathered only in part; take the snapshot with this check")
 
 
 def _well_formed(verdict: object) -> Verdict:

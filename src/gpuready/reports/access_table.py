@@ -19,7 +19,8 @@ def _host(listing: AccessListing) -> Iterator[str]:
     name = click.style(one_line(listing.name), bold=True)
     if listing.note:
         yield f"{name}: unknown: {one_line(listing.note)}"
-        return
+        if not (listing.devices or listing.subjects):
+            return
     gpus = sum(node.role == "gpu" for node in listing.devices)
     containers = sum(subject.kind == "container" for subject in listing.subjects)
     yield f"{name}: {counted(gpus, 'GPU')}, {counted(containers, 'running container')}"

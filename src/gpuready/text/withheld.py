@@ -14,14 +14,15 @@ _STAND_IN = re.compile(rf"{MASK}_([0-9a-f]{{{MARK_DIGITS}}})[0-9a-f]{{{VALUE_DIG
 
 def recognised(text: str, values: Mapping[str, str]) -> str:
     """Puts back each of a policy's `values`, given by their stand-ins. Raises Unknown."""
-    if values:
-        require_our_key(text)
+    if not values:
+        return text
+    require_our_key(text)
     return _STAND_IN.sub(lambda found: values.get(found[0], found[0]), text)
 
 
 def require_our_key(text: str) -> None:
     """Under another key, a value would seem to differ from the policy's when it does not."""
-    if any(mark != key_mark() for mark in _STAND_IN.findall(text)):
+    if any(mark != key_mark() for mark in set(_STAND_IN.findall(text))):
         raise Unknown(
             "a withheld value cannot be compared, since the snapshot was taken with another key."
             f" Take and judge snapshots with the same {KEY_VARIABLE}"

@@ -187,7 +187,7 @@ def test_a_containers_labels_are_withheld():
 def test_a_file_that_a_sites_check_asks_for_is_only_masked(host):
     host.write("/etc/docker/daemon.json", '{"log-opts": {"tag": "mine", "token": "Zq7"}}')
     document = collect({"site_files": ["/etc/docker/*.json"]}, str(host.root), live=False)
-    text = document["files"]["/etc/docker/daemon.json"]["text"]
+    text = document["files"]["/etc/docker/daemon.json"]["whole"]
     assert json.loads(text) == {"log-opts": {"tag": "mine", "token": "REDACTED"}}
     others = collect({"site_files": ["/etc/*"]}, str(host.root), live=False)
     assert "mine" not in json.dumps(others)

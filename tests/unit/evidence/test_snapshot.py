@@ -60,7 +60,7 @@ def test_bytes_that_are_not_utf8_survive_saving(empty_host, tmp_path):
     snapshot = empty_host.snapshot(site_files=[CONF])
     snapshot.save(tmp_path / "s.json")
     loaded = read_saved(tmp_path / "s.json").snapshot
-    assert loaded.text(CONF) == "caf\udce9\r\n" and loaded.files == snapshot.files
+    assert loaded.files[CONF].whole == "caf\udce9\r\n" and loaded.files == snapshot.files
 
 
 def test_links_resolve_inside_the_tree(empty_host, tmp_path):
@@ -69,7 +69,10 @@ def test_links_resolve_inside_the_tree(empty_host, tmp_path):
     empty_host.link(CONF, str(tmp_path / "outside"))
     empty_host.link("/etc/modprobe.d/b.conf", "../../../../outside")
     snapshot = snapshot_tree(empty_host.root, {"site_files": [CONF]})
-    assert (snapshot.text(CONF), snapshot.text("/etc/modprobe.d/b.conf")) == ("the image's", None)
+    assert (snapshot.files[CONF].whole, snapshot.text("/etc/modprobe.d/b.conf")) == (
+        "the image's",
+        None,
+    )
 
 
 def test_an_empty_mount_point_is_refused(empty_host):

@@ -75,6 +75,7 @@ def test_a_day_is_the_default_of_every_command(save, capsys, monkeypatch, comman
     save(age=2.5 * DAY)
     ending = run_here(capsys, command, "--snapshot", "s")
     assert ending.status in (1, 3) and "2 days old; --max-age is 24 hours" in ending.out
+    assert command != "devices" or "/dev/nvidia0" in ending.out, "what it shows is still shown"
 
 
 def test_a_bad_age_is_refused(save, check):

@@ -1,5 +1,6 @@
 """Docker, Podman, the container toolkit and CDI."""
 
+import contextlib
 import glob
 import os
 import pwd
@@ -145,7 +146,8 @@ def _follow_daemons(gatherer: Gatherer) -> None:
     gatherer.probe("engine-programs", lambda: engine_needs.programs(gatherer, daemons))
     for daemon in daemons:
         if daemon["name"] == "dockerd" and daemon["uid"]:
-            _read_rootless_files(gatherer, glob.escape(pwd.getpwuid(daemon["uid"]).pw_dir))
+            with contextlib.suppress(KeyError):  # Its user may have no account here.
+                _read_rootless_files(gatherer, glob.escape(pwd.getpwuid(daemon["uid"]).pw_dir))
         elif daemon["name"] == "dockerd":
             _follow_flags(gatherer, " ".join(daemon["argv"]))
 

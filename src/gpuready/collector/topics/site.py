@@ -4,11 +4,14 @@ import shlex
 
 from ..gatherer import Gatherer
 
+# A site's `nvidia-smi` must not take the place of ours.
+COMMAND_PREFIX = "site: "
+
 
 def files(gatherer: Gatherer) -> None:
-    gatherer.read(*gatherer.request.get("site_files", ()))
+    gatherer.read_whole(*gatherer.request.get("site_files", ()))
 
 
 def live(gatherer: Gatherer) -> None:
     for line in gatherer.request.get("site_commands", ()):
-        gatherer.start(line, shlex.split(line))
+        gatherer.start(COMMAND_PREFIX + line, shlex.split(line))
