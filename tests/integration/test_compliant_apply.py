@@ -173,14 +173,13 @@ def test_a_compliant_host_is_audited_and_gets_two_commands(fleet, tmp_path, name
     assert "hunter2" not in ending.out + ending.err
 
 
-def test_drift_that_the_snapshot_masks_is_seen(fleet, tmp_path):
+def test_drift_in_a_withheld_value_is_seen(fleet, tmp_path):
     served, path = fleet["docker"], "/etc/systemd/system/docker.service.d/60-gpuready.conf"
     inventory = tmp_path / "inventory.py"
     inventory.write_text(f"hosts = {[('docker', served.data)]}")
-    masked = served.host.snapshot().text(path)
     served.host.replace(path, "hunter2", "hunter3")
     try:
-        assert served.host.snapshot().text(path) == masked
+        assert "hunter" not in served.host.snapshot().text(path)
         ending = run("plan", inventory, "--format", "json", home=tmp_path)
     finally:
         served.host.replace(path, "hunter3", "hunter2")

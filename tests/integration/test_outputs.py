@@ -11,7 +11,7 @@ import pytest
 
 from gpuready.cli.demo import FLEET
 from gpuready.evidence.saved import read_saved
-from tests.support.command_line import REPOSITORY, run_here, run_program
+from tests.support.command_line import REPOSITORY, run, run_here, run_program
 
 FILES = {
     "policy.yaml": "gpus: {count: 2}\n",
@@ -147,3 +147,10 @@ def test_an_image_is_left_as_it_was(capsys, monkeypatch, folder, output, status)
     assert run_here(capsys, "check", "--root", image, output).status == status
     assert (contents() == before) == bool(status)
     assert run_here(capsys, "check", "--root", image, output).status == status
+
+
+def test_a_run_that_is_cut_short_leaves_every_host_as_missed():
+    Path("ssh_config").write_text("ProxyCommand cp -r s during\n")
+    run("check", "gpu01,gpu02", "--save=s", "--ssh-config=ssh_config", "--parallel=1")
+    during = [read_saved(Path(f"during/{name}.json")).snapshot for name in ("gpu01", "gpu02")]
+    assert [each.unreachable for each in during] == ["the run ended before it was read"] * 2

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from gpuready.collector import rpm_database
 from gpuready.evidence.tree import snapshot_tree
+from gpuready.judging.site_evidence import as_sites_see_it
 from gpuready.model.host import modprobe
 from gpuready.model.software import apt
 from gpuready.model.software.packages import installed_packages
@@ -161,7 +162,7 @@ def test_apt_settings_as_apt_reads_them(empty_host):
     real = {}
     for name, value in re.findall(r'(\S+) "(.*)";', said):
         real.setdefault(name.lower(), []).append(value)
-    whole = empty_host.snapshot(site_files=["/etc/apt/apt.conf.d/*"])
+    whole = as_sites_see_it(empty_host.snapshot(site_files=["/etc/apt/apt.conf.d/*"]))
     assert apt.settings(whole) == real != {}
     assert apt.settings(empty_host.snapshot()).keys() == real.keys()
 

@@ -1,6 +1,7 @@
 """A folder of snapshots: how a run is kept in one, and whose each file is when it is read back."""
 
 import contextlib
+import hashlib
 import os
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -13,6 +14,8 @@ from gpuready.inventory.target import Target
 from gpuready.suite import doubts
 from gpuready.suite.run import HostEvidence
 from gpuready.text.domains import is_same_host
+
+_BYTES_COMPARED = 1024 * 1024
 
 
 def make_writable_folder(folder: Path) -> None:
@@ -35,9 +38,15 @@ def save(host: HostEvidence, folder: Path) -> HostEvidence:
         else:
             Snapshot.of_unreachable(host.name, host.groups, host.reason or foreign[0]).save(path)
     except OSError as error:
-        _mark_as_missed(host, path, f"its snapshot could not be saved: {error.strerror}")
+        _mark_as_missed(host, folder, f"its snapshot could not be saved: {error.strerror}")
         return replace(host, doubts=(*host.doubts, doubts.not_saved(error)))
     return host
+
+
+def begin(targets: Iterable[Target], folder: Path) -> None:
+    """If the run is cut short, no host drops out of it, and no older snapshot stands in."""
+    for target in targets:
+        _mark_as_missed(target, folder, "the run ended before it was read")
 
 
 def short_names(names: Iterable[str]) -> set[str]:
@@ -49,7 +58,9 @@ def name_of(saved: Saved, fleet: Collection[str]) -> str:
     return saved.file_name if is_foreign(saved, None, fleet) else saved.name
 
 
-def is_foreign(saved: Saved, target: Target | None, fleet: Collection[str]) -> bool:
+def is_foreign(
+    saved: Saved, target: Target | None, fleet: Collection[str], is_copy: bool = False
+) -> bool:
     """Whether a file that is named after one host holds another host, or an image."""
     snapshot = saved.snapshot
     if target is None:
@@ -60,12 +71,26 @@ def is_foreign(saved: Saved, target: Target | None, fleet: Collection[str]) -> b
     aliases = (target.data.get(key) for key in ("ssh_hostname", "gpuready_node"))
     own = [target.name, *map(str, filter(None, aliases))]
     if saved.is_printed:
-        return doubts.is_anothers(snapshot.name, own, fleet)
+        # An address or an alias says nothing of the host's own name, but a copy is somebody's.
+        names = {*fleet, doubts.short_name(snapshot.name)} if is_copy else fleet
+        return doubts.is_anothers(snapshot.name, own, names)
     return not (snapshot.live and any(is_same_host(snapshot.name, name) for name in own))
 
 
-def _mark_as_missed(host: HostEvidence, path: Path, reason: str) -> None:
+def copies_among(paths: Iterable[Path]) -> set[Path]:
+    """No two runs of the collector print the same. A file from --save names its host itself."""
+    alike: dict[bytes, list[Path]] = {}
+    for path in paths:
+        if path.suffix != ".json" and path.is_file():
+            with contextlib.suppress(OSError), path.open("rb") as file:
+                digest = hashlib.sha256(file.read(_BYTES_COMPARED)).digest()
+                alike.setdefault(digest, []).append(path)
+    return {path for group in alike.values() if group[1:] for path in group}
+
+
+def _mark_as_missed(host: HostEvidence | Target, folder: Path, reason: str) -> None:
     """Even on a full disk there is room for an empty file, which reads as a missed host."""
+    path = file_of(host.name, folder)
     with contextlib.suppress(OSError):
         path.unlink(missing_ok=True)
         path.touch(0o600)

@@ -106,6 +106,8 @@ class Source(Fleet):
     ) -> Iterator[Result]:
         targets = {target.name: target for target in self.targets()}
         self._prepare_to_save(targets)
+        if self.save:
+            saved_runs.begin(self.targets(), self.save)
 
         def read(answer: "Answer") -> Result:
             return work(self._answered(targets[answer.host], answer))
@@ -150,12 +152,14 @@ class Source(Fleet):
             fleet = saved_runs.short_names(target.name for target in targets)
         will_read(files_of(targets or [self.placed(Target(""))]))
         self._prepare_to_save([target.name for target in targets] or map(host_of, paths))
-        now = time.time()
+        now, copies = time.time(), saved_runs.copies_among(paths if targets else ())
 
         def read(number: int) -> Result:
             saved = read_saved(paths[number])
             target = targets[number] if targets else Target(saved_runs.name_of(saved, fleet))
-            is_foreign = saved_runs.is_foreign(saved, target if targets else None, fleet)
+            is_foreign = saved_runs.is_foreign(
+                saved, target if targets else None, fleet, saved.path in copies
+            )
             found = [doubts.of_another_host(saved.snapshot)] if is_foreign else []
             found += doubts.of_age(saved.snapshot, now, self.max_age)
             target = self.placed(target, saved.snapshot.groups)

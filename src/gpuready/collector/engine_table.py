@@ -141,7 +141,6 @@ ON_DEMAND_UNITS = tuple(unit for engine in _ROWS for unit in engine.on_demand_un
 PROGRAMS = tuple(engine.program for engine in _ROWS if engine.program)
 DAEMON_PROGRAMS = tuple(engine.program for engine in STANDALONE if engine.daemon_units)
 PACKAGES = tuple(name for engine in _ROWS for name in engine.packages)
-DAEMON_PACKAGES = tuple(name for engine in _ROWS if engine.daemon_units for name in engine.packages)
 
 
 def cri_probe(name: str) -> str:

@@ -15,7 +15,7 @@ ERRORS = (
     "E: Could not get lock /var/lib/dpkg/lock-frontend. It is held by process 1234 (apt-get)",
     "nothing provides kernel-devel = 5.14.0-570.el9_6.x86_64 needed by dkms-3:3.2.1-1.el9.noarch",
     "Consult /var/lib/dkms/nvidia/580.95.05/build/make.log; needs 512MB in /boot (aarch64)",
-    'time="2026-12-26T07:52:41.123456789Z" level=fatal msg="overlay2 is not supported over ext4"',
+    '2026-12-26T07:52:41.123456789Z level=fatal msg="overlay2 is not supported over ext4"',
     "failed to load plugin io.containerd.grpc.v1.cri: no IPv6, GPUs or SystemdCgroup; ExecStartPre",
     "NVRM: API mismatch for NVreg_EnableMSI=1, with PATH=/usr/bin and k3s",
 )

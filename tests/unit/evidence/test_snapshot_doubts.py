@@ -116,6 +116,14 @@ def test_another_hosts_snapshot(save, check, inventory, file, copy, says):
     assert says in json.loads(Path("again/gpu02.json").read_text())["unreachable"]
 
 
+def test_one_output_copied_to_hosts_that_go_by_their_addresses(save, check):
+    save("192.0.2.1", printed=True)
+    save("192.0.2.2", printed=True, name="gpu02")
+    assert check("192.0.2.1,192.0.2.2").status == 0
+    Path("s/192.0.2.2").write_bytes(Path("s/192.0.2.1").read_bytes())
+    assert "evidence.of-this-host" in doubts(check("192.0.2.1,192.0.2.2"), "192.0.2.2")
+
+
 def test_an_image_under_the_hosts_own_name(save, check):
     save(live=False)
     assert "evidence.of-this-host" in doubts(check("gpu01,"))

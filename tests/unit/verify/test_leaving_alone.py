@@ -119,6 +119,12 @@ def test_a_node_in_service_gives_little_unless_the_operator_asks(gpus):
     assert min(gpus.taken("memory").values()) > 79000 * MIB
 
 
+def test_a_node_whose_daemons_are_not_known_may_be_in_service(gpus):
+    gpus.host.probe("processes", status="timed-out")
+    gpus.verify()
+    assert max(gpus.taken("memory").values()) < 600 * MIB
+
+
 def test_in_service_an_exclusive_gpu_is_kept_for_the_job(gpus):
     gpus.host.daemon("kubelet")
     gpus.report(1, "<compute_mode>Default", "<compute_mode>Exclusive_Process")

@@ -53,8 +53,10 @@ class _Claim(NamedTuple):
 
 
 def survey(gatherer: Gatherer) -> Availability:
-    daemons = gatherer.probes.get("processes", {}).get("data") or []
-    slurm = _slurm_node(gatherer, daemons)
+    listed = gatherer.probes.get("processes", {}).get("data")
+    daemons = listed or []
+    # Without that list, Slurm may be there, as when its controller does not answer.
+    slurm = "" if listed is None else _slurm_node(gatherer, daemons)
     claims = [*_container_claims(gatherer), *_pod_claims(gatherer), *_slurm_claims(gatherer, slurm)]
     reported = enumerate(_reported(gatherer))
     gpus = [gpu for index, each in reported for gpu in _parts(gatherer, index, each, claims)]
@@ -62,6 +64,8 @@ def survey(gatherer: Gatherer) -> Availability:
     if re.search(r"\bState=\S*(DRAIN|DOWN)", slurm or ""):
         schedulers.discard("slurmd")
     reasons = [name + " is running" for name in sorted(schedulers)]
+    if listed is None:
+        reasons.append("its daemons could not be listed")
     if any(gpu.left_alone not in ("", _PROHIBITED, _NO_INSTANCE) for gpu in gpus):
         reasons.append("other GPUs are in use")
     return Availability(gpus, reasons[0] if reasons else "")
