@@ -1,5 +1,7 @@
 """A snapshot as a site's own checks see it."""
 
+from typing import Any
+
 from gpuready.collector.topics.site import COMMAND_PREFIX
 from gpuready.errors import Unknown
 from gpuready.evidence.snapshot import Snapshot
@@ -17,7 +19,7 @@ def as_sites_see_it(host: Snapshot) -> Snapshot:
         for name, command in host.commands.items()
         if name.startswith(COMMAND_PREFIX)
     }
-    own = {"files": host.files | files, "commands": host.commands | commands}
+    own: dict[str, Any] = {"files": host.files | files, "commands": host.commands | commands}
     return Snapshot.model_construct(**dict(host) | own)
 
 
