@@ -43,6 +43,8 @@ class Entry(Record):
     unread: str | None = None
     reduced: bool = False
     """Whether the text lacks values that no built-in check reads."""
+    whole: str | None = None
+    """The text with those values, if a site's check asked for it."""
 
     @property
     def is_executable(self) -> bool:
