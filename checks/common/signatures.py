@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from gpuready.checks.common.causes import fault, first_failing_id
 from gpuready.collector.topics.logs import JOB_STARTERS
+from gpuready.collector.topics.units import UNITS
 from gpuready.errors import Unknown
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, caused_by, unknown
@@ -105,7 +106,11 @@ def is_needed(host: Snapshot, unit: str) -> bool:
     """Whether GPU work stops with that service."""
     if unit == fabric.FABRIC_MANAGER_UNIT:
         return fabric.needs_fabric_manager(host)
-    return unit in JOB_STARTERS and starts_at_boot(host, unit)
+    if unit not in JOB_STARTERS:
+        return False
+    if unit in UNITS:
+        return starts_at_boot(host, unit)
+    return bool(host.seen(f"/etc/systemd/system/*.wants/{unit}"))
 
 
 def journal_cause(host: Snapshot, policy: HostPolicy, unit: str) -> Verdict | None:

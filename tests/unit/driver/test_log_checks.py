@@ -294,3 +294,9 @@ def test_a_node_that_has_registered_since_raises_nothing(host):
     refused = '"Unable to register node with API server" err="nodes is forbidden: anonymous"'
     logs.journal(host, "kubelet", refused, '"Successfully registered node" node="gpu01"')
     assert host.problems() == {}
+
+
+def test_a_starter_whose_unit_file_is_not_gathered_is_quoted_too(host):
+    host.link("/etc/systemd/system/multi-user.target.wants/k0sworker.service", "/dev/zero")
+    logs.failed_service(host, "k0sworker.service", "Error: no luck")
+    assert "no luck" in host.only("logs.services").message

@@ -29,6 +29,8 @@ OWN_LOGS = {
 JOB_STARTERS = (
     *DAEMON_UNITS,
     "cri-docker.service",
+    "k0scontroller.service",
+    "k0sworker.service",
     "kubelet.service",
     "snap.microk8s.daemon-kubelite.service",
     "slurmd.service",
