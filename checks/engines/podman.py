@@ -1,6 +1,7 @@
 """Podman, which takes its GPUs from CDI specs or, before 4.1, from an OCI hook."""
 
 import shlex
+import stat
 from collections.abc import Iterator
 
 from gpuready.checks.common.presence import passed_if_shown
@@ -125,8 +126,8 @@ def gpu_route(host: Snapshot, policy: HostPolicy) -> Verdict:
             f"Upgrade Podman to {podman.FIRST_WITH_CDI} or later.",
         )
     found = cdi.registry_of(host, "Podman")
-    if any(spec.kind == cdi.GPU_KIND for spec in found.devices.values()):
-        return passed(f"a CDI spec offers {cdi.GPU_KIND}")
+    if paths := [spec.path for spec in found.devices.values() if spec.kind == cdi.GPU_KIND]:
+        return _readable_by_users(host, paths[0])
     if cdi.offers_gpus(found):
         return caused_by("cdi.specs-load", f"no spec for {cdi.GPU_KIND} loads")
     host.require_live("/var/run/cdi is filled at boot")
@@ -136,6 +137,14 @@ def gpu_route(host: Snapshot, policy: HostPolicy) -> Verdict:
         f"no CDI spec in {folders} offers {cdi.GPU_KIND}, so Podman's containers get no GPU",
         "gpuready apply  # with engines.podman in the policy" if is_elsewhere else "",
     )
+
+
+def _readable_by_users(host: Snapshot, spec: str) -> Verdict:
+    entry = host.entry(spec)
+    if entry and not entry.mode & stat.S_IROTH:
+        problem = f"other users may not read {spec}, so their containers get no GPU"
+        return warned(problem, f"chmod o+r {shlex.quote(spec)}")
+    return passed(f"a CDI spec offers {cdi.GPU_KIND}")
 
 
 def _is_present(host: Snapshot) -> bool:

@@ -101,3 +101,39 @@
   says: user-1009\.slice
   host:
     - write: {/etc/systemd/system/user-1009.slice.d/gpu.conf: "[Slice]\nDevicePolicy=closed\nDeviceAllow=/dev/nvidiactl rw\nDeviceAllow=/dev/nvidia-uvm rw\nDeviceAllow=/dev/nvidia8 rw\n"}
+
+- source: https://github.com/NVIDIA/nvidia-docker/issues/1456
+  cause: the host's ldconfig is the 32-bit one
+  says: i386|32-bit
+  host:
+    - append: {/var/lib/dpkg/status: "\nPackage: libc-bin\nStatus: install ok installed\nArchitecture: i386\nVersion: 2.36-9\n"}
+    - kernel: ['audit: type=1326 audit(1612349644.366:217): auid=4294967295 uid=0 gid=0 ses=4294967295 pid=16357 comm="6" exe="/sbin/ldconfig.real" sig=31 arch=40000003 syscall=45 compat=1 ip=0xf7ef7b47 code=0x0']
+    - journal: {dockerd: ["nvidia-container-cli: ldcache error: process /sbin/ldconfig.real terminated with signal 31: unknown"]}
+
+- source: https://github.com/podman-container-tools/podman/issues/17539
+  cause: only root may read the CDI spec
+  says: (?i)only root|0?600|chmod
+  host:
+    - no_engines
+    - cdi_spec
+    - packages: {podman: 5.4.2-1}
+    - commands: {podman-version: podman version 5.4.2}
+    - programs: [/usr/bin/podman, /usr/bin/conmon, /usr/bin/crun]
+    - modes: {/etc/cdi/nvidia.yaml: "600"}
+
+- source: https://github.com/NVIDIA/nvidia-docker/issues/552
+  cause: the kernel was built without seccomp
+  says: (?i)seccomp
+  missed: seccomp in the kernel's configuration is not judged
+  host:
+    - write: {/boot/config-$KERNEL: "CONFIG_HAVE_ARCH_SECCOMP_FILTER=y\n# CONFIG_SECCOMP is not set\n"}
+    - journal: {dockerd: ["nvidia-container-cli: ldcache error: process /sbin/ldconfig failed with error code: 1"]}
+
+- source: https://github.com/NVIDIA/nvidia-container-toolkit/issues/104
+  cause: NVIDIA's runtime picks an old docker-runc that was left in /usr/local/bin
+  says: docker-runc
+  missed: which runc the toolkit picks is not judged
+  host:
+    - programs: [/usr/local/bin/docker-runc]
+    - write: {/etc/nvidia-container-runtime/config.toml: "[nvidia-container-cli]\nldconfig = \"@/sbin/ldconfig\"\n[nvidia-container-runtime]\nmode = \"auto\"\nruntimes = [\"docker-runc\", \"runc\"]\n"}
+    - journal: {dockerd: ["failed to create task for container: failed to create shim task: OCI runtime create failed: unable to retrieve OCI runtime error (open /run/containerd/io.containerd.runtime.v2.task/moby/1380/log.json: no such file or directory): nvidia-container-runtime did not terminate successfully: exit status 2: unknown"]}

@@ -214,8 +214,9 @@
 - source: https://github.com/mikesvoboda/nemotron-v3-home-security-intelligence/pull/6393
   cause: HMM makes cuInit fail on a kernel that is not known for it
   says: uvm_disable_hmm
-  missed: no file or log shows it, so only `gpuready verify` does
-  host: [write: {/sys/module/nvidia_uvm/parameters/uvm_disable_hmm: "N\n"}]
+  host:
+    - write: {/sys/module/nvidia_uvm/parameters/uvm_disable_hmm: "N\n"}
+    - probes: {cuda-start: {argv: [python3], status: ok, exit: 0, stdout: started 3 CUDA_ERROR_NOT_INITIALIZED}}
 
 - source: https://github.com/leptonai/gpud/pull/482
   cause: an InfiniBand port has lost its link

@@ -177,3 +177,42 @@
         /sys/devices/system/cpu/cpu0/topology/core_siblings_list: "0-31\n"
         /etc/slurm/slurm.conf: "GresTypes=gpu\nTaskPlugin=task/cgroup\nNodeName=gpu01 Sockets=2 CoresPerSocket=16 ThreadsPerCore=2 Gres=gpu:2\n"
         /etc/slurm/gres.conf: "Name=gpu File=/dev/nvidia0 CPUs=0-15,32-47\nName=gpu File=/dev/nvidia1 CPUs=16-31,48-63\n"
+
+- source: https://github.com/crusoecloud/slurm/pull/13
+  cause: slurmd looks for NVML under a name that the driver's packages no longer have
+  says: libnvidia-ml\.so(?!\.)
+  host:
+    - slurmd
+    - write: {/etc/slurm/gres.conf: "AutoDetect=nvml\n"}
+    - slurmd_log: ["We were configured with nvml functionality, but that lib wasn't found on the system."]
+
+- source: https://github.com/apptainer/apptainer/issues/2028
+  cause: Apptainer 1.2 gives nvidia-container-cli Ubuntu's ldconfig, which is a script
+  says: (?s)(?i:apptainer).*ldconfig
+  missed: --nvccli is a flag of the job, and its error reaches no log
+  host:
+    - no_engines
+    - packages: {apptainer: 1.2.5}
+    - programs: [/usr/bin/apptainer, /usr/sbin/ldconfig.real]
+    - write: {/proc/sys/user/max_user_namespaces: "63000\n", /etc/apptainer/apptainer.conf: "use nvidia-container-cli = no\n"}
+
+- source: https://github.com/apptainer/apptainer/issues/1752
+  cause: Apptainer's list of the driver's libraries lacks one that newer drivers need
+  says: libnvidia-nvvm
+  missed: nvliblist.conf is not judged
+  host:
+    - no_engines
+    - packages: {apptainer: 1.2.4}
+    - programs: [/usr/bin/apptainer]
+    - write:
+        /proc/sys/user/max_user_namespaces: "63000\n"
+        $LIBRARIES/libnvidia-nvvm.so.$DRIVER: ELF
+        /etc/apptainer/nvliblist.conf: "nvidia-smi\nlibcuda.so\nlibnvidia-ml.so\nlibnvidia-opencl.so\nlibnvidia-compiler.so\nlibnvidia-ptxjitcompiler.so\n"
+
+- source: https://github.com/NVIDIA/pyxis/issues/42
+  cause: the kernel is too old for Pyxis's seccomp filter
+  says: (?s)kernel.*seccomp|seccomp.*kernel
+  host:
+    - slurmd
+    - enroot
+    - slurmd_log: ["[3.0] error: pyxis: seccomp filter failed: Function not implemented", "[3.0] error: spank: required plugin spank_pyxis.so: task_init() failed with rc=-1"]

@@ -204,3 +204,44 @@
     - bound_to: nouveau
     - write: {/proc/modules: "nouveau 2416640 0 - Live 0x0\n"}
     - pod_log: {nvidia-driver-daemonset: ["Installing NVIDIA driver kernel modules...", "ERROR: Unable to open 'kernel/dkms.conf' for copying (No such file or directory)"]}
+
+- source: https://github.com/NVIDIA/gpu-operator/issues/378
+  cause: the Operator's validator does not find the host's nvidia-smi behind an absolute link
+  says: (?s)nvidia-smi.*link|link.*nvidia-smi
+  missed: the validator logs the same while it rightly waits for a driver container
+  host:
+    - node: false
+    - remove: [/usr/bin/nvidia-smi]
+    - programs: [/usr/lib/nvidia/current/nvidia-smi]
+    - link: {/etc/alternatives/nvidia--nvidia-smi: /usr/lib/nvidia/current/nvidia-smi, /usr/bin/nvidia-smi: /etc/alternatives/nvidia--nvidia-smi}
+    - pod_log: {nvidia-container-toolkit-daemonset: ["running command chroot with args [/run/nvidia/driver nvidia-smi]", "chroot: failed to run command 'nvidia-smi': No such file or directory", "command failed, retrying after 5 seconds"]}
+
+- source: https://github.com/NVIDIA/gpu-operator/issues/508
+  cause: the device plugin started with the driver container's root, and the driver is on the host
+  says: takes the driver from
+  host:
+    - node
+    - operator_toolkit: /
+    - folders: {/run/nvidia/driver: "755"}
+    - journal: {containerd: ['level=error msg="CreateContainer within sandbox \"23e4\" for &ContainerMetadata{Name:train,Attempt:0,} failed" error="failed to generate container \"5b1f\" spec: failed to generate spec: lstat /run/nvidia/driver/dev/nvidiactl: no such file or directory"']}
+
+- source: https://github.com/bottlerocket-os/bottlerocket/issues/4250
+  cause: the device plugin started before the kubelet's socket was there, and never registered
+  says: (?is)device plugin.*(regist|kubelet\.sock)
+  missed: the logs of a device plugin that is a service are read only once it has failed
+  host:
+    - node: false
+    - containerd_default: nvidia
+    - programs: [/usr/bin/nvidia-device-plugin]
+    - services: {nvidia-k8s-device-plugin.service: /usr/bin/nvidia-device-plugin}
+    - daemons: [/usr/bin/nvidia-device-plugin]
+    - journal: {nvidia-device-plugin: ["E1015 10:00:01.1 1 server.go:132] Could not register device plugin: context deadline exceeded"]}
+
+- source: https://github.com/awslabs/amazon-eks-ami/issues/2790
+  cause: a hook of toolkit 1.20.0 fails in a container whose /etc/nvidia is read-only
+  says: /etc/nvidia\b(?!-)|update-application-profile
+  host:
+    - node: false
+    - toolkit: 1.20.0
+    - containerd_default: nvidia
+    - journal: {containerd: ['level=error msg="StartContainer for \"5b1f\" failed" error="failed to create containerd task: failed to create shim task: OCI runtime create failed: runc create failed: unable to start container process: error during container init: error running createContainer hook #6: exit status 1, stdout: , stderr: failed to create application profiles directory: mkdirat etc/nvidia/nvidia-application-profiles-rc.d: read-only file system"']}

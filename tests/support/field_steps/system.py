@@ -29,9 +29,14 @@ def link(host, links):
         host.link(path, target)
 
 
-def folders(host, modes):
-    for path, mode in modes.items():
+def folders(host, by_path):
+    for path in by_path:
         host.mkdir(path)
+    modes(host, by_path)
+
+
+def modes(host, by_path):
+    for path, mode in by_path.items():
         host.path(path).chmod(int(mode, 8))
 
 
