@@ -123,8 +123,8 @@ def slurm_node(host: Snapshot, policy: HostPolicy) -> Verdict:
         host.require_live("slurmd")
         if policy.cluster.prepares_slurm:
             return warned("slurmd is yet to be installed", "# Install it, and run preflight again.")
-        package = "slurmd" if family(host).format == "deb" else "slurm-slurmd"
-        return failed("slurmd is not installed", family(host).install_command([package]))
+        system = family(host)
+        return failed("slurmd is not installed", system.install_command([system.slurmd_package]))
     if slurmd(host).dynamic_node:
         return passed("slurmd registers as a dynamic node")
     if not (files and files.slurm):

@@ -19,7 +19,7 @@ from gpuready.judging.check import (
 )
 from gpuready.model.driver import driver, driver_set
 from gpuready.model.hardware.gpus import smi_report
-from gpuready.model.software.packages import package_format
+from gpuready.model.package_managers.database import package_format
 from gpuready.policy.host import HostPolicy
 from gpuready.text.versions import Version
 from gpuready.wanted import driver as wanted

@@ -11,7 +11,7 @@ from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, check, failed, passed, warned
 from gpuready.model.absence import is_whole
 from gpuready.model.families import named_family
-from gpuready.model.software import apt, dnf
+from gpuready.model.package_managers import apt, dnf
 from gpuready.parsers.apt import Source
 from gpuready.policy.host import HostPolicy
 

@@ -171,6 +171,7 @@ def test_a_policy_is_a_path_or_data_and_has_its_overrides(bench, tmp_path):
         ({}, "the policy is empty"),
         (["driver"], "a path or a dict, not list"),
         (None, "gpu01 has no policy"),
+        (POLICY | {"hosts": {"gpu01.example.org": POLICY}}, "does not apply to gpu01"),
     ],
 )
 def test_a_bad_policy_is_refused_before_any_command(bench, policy, says):

@@ -6,7 +6,8 @@ from gpuready.collector.topics.system import PROGRAM_FOLDERS
 from gpuready.evidence.snapshot import Snapshot, derived
 from gpuready.model.engines import docker, toolkit
 from gpuready.model.host.system import find_program
-from gpuready.model.software.packages import DPKG_STATUS, installed_packages
+from gpuready.model.package_managers.database import DPKG_STATUS
+from gpuready.model.software.packages import installed_packages
 
 _MADE_AT_BOOT = ("/run/", "/var/run/", "/dev/", "/proc/", "/sys/", "/tmp/")
 

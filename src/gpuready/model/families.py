@@ -9,8 +9,8 @@ from typing import ClassVar
 
 from gpuready.evidence.snapshot import Snapshot, derived
 from gpuready.model.host.system import OsRelease, os_release
-from gpuready.model.software import apt, dnf
-from gpuready.model.software.packages import Package, package_format
+from gpuready.model.package_managers import apt, dnf
+from gpuready.model.package_managers.database import package_format
 from gpuready.parsers.offers import Offer
 from gpuready.text.package_versions import SortKey, deb_order, rpm_order
 
@@ -33,6 +33,9 @@ class Family(ABC):
     """Those that can be deployed to."""
     format: ClassVar[str]
     manager: ClassVar[str]
+    """Its module in operations/packages."""
+    source_folders: ClassVar[tuple[str, ...]]
+    """Those that hold its sources and their keys."""
     lists_folder: ClassVar[str]
     """Where the package manager keeps what its sources offer."""
     engine_source: ClassVar[str]
@@ -42,6 +45,7 @@ class Family(ABC):
     driver_components: ClassVar[tuple[str, ...]] = ()
     """Those parts of the distribution's archive that its own driver needs."""
     needs_epel: ClassVar[bool] = False
+    slurmd_package: ClassVar[str]
 
     hold_command: ClassVar[str]
     initramfs_command: ClassVar[str]
@@ -89,11 +93,12 @@ class Family(ABC):
 
     @abstractmethod
     def kernel_companions(
-        self, kernel: str, installed: Mapping[str, Package], offers: Sequence[Offer]
+        self, kernel: str, installed: Mapping[str, str], offers: Sequence[Offer]
     ) -> list[str]:
         """What DKMS needs beside the headers, and the metapackage that brings later headers.
 
-        At any other version than the installed kernel's, that would bring a new kernel with it.
+        `installed` has versions by name. At any other than the kernel's, that metapackage would
+        bring a new kernel with it.
         """
 
     @abstractmethod
@@ -120,8 +125,12 @@ class Family(ABC):
         """How a kernel appears in the name of a module that was built for it."""
         return {"kernel": kernel, "variant": ""}
 
+    def is_locked(self, host: Snapshot, name: str, version: str) -> bool:
+        """For rpms, whose database has no holds."""
+        return False
+
     @abstractmethod
-    def automatic_upgrader(self, host: Snapshot) -> str | None:
+    def automatic_upgrader(self, host: Snapshot, installed: Collection[str]) -> str | None:
         """The name of what upgrades packages by itself, if anything does."""
 
     @abstractmethod
@@ -134,10 +143,12 @@ class Debian(Family):
     releases: ClassVar[tuple[str, ...]] = ("12", "13")
     format = "deb"
     manager = "apt"
+    source_folders = ("/etc/apt/",)
     lists_folder = "/var/lib/apt/lists"
     engine_source = "apt"
     build_packages = ("linux-headers-*", "gcc", "gcc-?", "gcc-??", "clang-??")
     driver_components: ClassVar[tuple[str, ...]] = ("contrib", "non-free", "non-free-firmware")
+    slurmd_package = "slurmd"
     hold_command = "apt-mark hold"
     initramfs_command = "update-initramfs -u -k all"
     boot_menu_command = "update-grub"
@@ -175,11 +186,11 @@ class Debian(Family):
         return [name] if any(each.name == name for each in offers) else []
 
     def kernel_companions(
-        self, kernel: str, installed: Mapping[str, Package], offers: Sequence[Offer]
+        self, kernel: str, installed: Mapping[str, str], offers: Sequence[Offer]
     ) -> list[str]:
         offered = {(each.name, each.version) for each in offers}
         wanted = {
-            self.headers_metapackage(name): installed[name].version
+            self.headers_metapackage(name): installed[name]
             for name in self.kernel_metapackages(installed)
         }
         return [
@@ -206,8 +217,8 @@ class Debian(Family):
         versioned = re.search(r"(gcc|clang)-\d+$", program)
         return versioned[0] if versioned else None
 
-    def automatic_upgrader(self, host: Snapshot) -> str | None:
-        return "unattended-upgrades" if apt.upgrades_unattended(host) else None
+    def automatic_upgrader(self, host: Snapshot, installed: Collection[str]) -> str | None:
+        return "unattended-upgrades" if apt.upgrades_unattended(host, installed) else None
 
     def fabric_manager_name(self, branch: int, installed: Collection[str]) -> str:
         has_branch = branch < 580 or f"nvidia-utils-{branch}-server" in installed
@@ -231,10 +242,12 @@ class RedHat(Family):
     releases: ClassVar[tuple[str, ...]] = ("8", "9", "10")
     format = "rpm"
     manager = "dnf"
+    source_folders = ("/etc/yum.repos.d/", "/etc/pki/rpm-gpg/")
     lists_folder = "/var/cache/dnf"
     engine_source = "rhel"
     build_packages = ("kernel*", "dkms")
     needs_epel = True
+    slurmd_package = "slurm-slurmd"
     hold_command = "dnf versionlock add"
     initramfs_command = "dracut --force --regenerate-all"
     boot_menu_command = "grub2-mkconfig -o /boot/grub2/grub.cfg"
@@ -266,7 +279,7 @@ class RedHat(Family):
         return self._part_of(kernel, "devel", offers)
 
     def kernel_companions(
-        self, kernel: str, installed: Mapping[str, Package], offers: Sequence[Offer]
+        self, kernel: str, installed: Mapping[str, str], offers: Sequence[Offer]
     ) -> list[str]:
         if any(name.endswith("-devel-matched") for name in installed):
             return []
@@ -279,7 +292,10 @@ class RedHat(Family):
         variant = f"-{found['variant']}" if found["variant"] else ""
         return {"kernel": re.sub(r"\.el\d.*", "", found["version"]), "variant": variant}
 
-    def automatic_upgrader(self, host: Snapshot) -> str | None:
+    def is_locked(self, host: Snapshot, name: str, version: str) -> bool:
+        return dnf.is_locked(host, name, version)
+
+    def automatic_upgrader(self, host: Snapshot, installed: Collection[str]) -> str | None:
         return dnf.automatic_updates(host)
 
     def fabric_manager_name(self, branch: int, installed: Collection[str]) -> str:
@@ -306,7 +322,7 @@ class Amazon(RedHat):
     needs_epel = False
 
     def kernel_companions(
-        self, kernel: str, installed: Mapping[str, Package], offers: Sequence[Offer]
+        self, kernel: str, installed: Mapping[str, str], offers: Sequence[Offer]
     ) -> list[str]:
         # It has the DRM modules that the driver's link against.
         extra = self._part_of(kernel, "modules-extra", offers)

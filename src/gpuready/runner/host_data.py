@@ -36,6 +36,12 @@ def policy_for(host: Host, given: GivenPolicy | None = None) -> HostPolicy | Non
         policy = _POLICIES.read(Path(source).expanduser())
     else:
         raise InputError(f"a policy is a path or a dict, not {type(source).__name__}")
+    meant = policy.near_override(host.name)
+    if meant and meant not in (each.name.lower() for each in host.state.inventory):
+        raise InputError(
+            f"the policy's override for {meant} does not apply to {host.name}. Name the host alike"
+            " in the policy and the inventory"
+        )
     return policy.for_host(host.name, host.groups)
 
 

@@ -41,7 +41,8 @@ def header_requests(
     system, installed = family(host), installed_packages(host)
     lacking = [kernel for kernel in kernels if not has_headers(host, kernel)]
     request = [name for kernel in lacking for name in system.headers_for(kernel, offers)]
-    request += system.kernel_companions(kernels[0], installed, offers)
+    versions = {name: each.version for name, each in installed.items()}
+    request += system.kernel_companions(kernels[0], versions, offers)
     unfollowed = driver_set.unfollowed_kernels(
         host, "dkms", {*installed, *(each.partition("=")[0] for each in request)}
     )

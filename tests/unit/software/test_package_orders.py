@@ -1,14 +1,16 @@
 """What the deploys and a rollback ask of apt and dnf. The lab has both carry it out."""
 
 import contextlib
+import inspect
 import subprocess
 from unittest import mock
 
 import pytest
 
 from gpuready.errors import InputError
+from gpuready.model.families import FAMILIES
 from gpuready.model.software.packages import Package, installed_packages
-from gpuready.operations.packages import dnf, room
+from gpuready.operations.packages import dnf, managers, room
 from gpuready.operations.packages import orders as packages
 from gpuready.operations.packages.repositories import Repository, armoured_key, binary_key
 from gpuready.operations.packages.transaction import Catalogue, Transaction
@@ -213,6 +215,15 @@ def test_a_fabric_manager_of_another_version_is_brought_into_step(host):
     _, transaction = ordered(host, "driver:", on_offer)
     assert transaction.wanted["nvidia-fabricmanager"] == f"{DRIVER}-1"
     assert transaction.may_change("nvidia-fabricmanager")
+
+
+@pytest.mark.parametrize("name", sorted({each.manager for each in FAMILIES}))
+def test_each_familys_manager_has_every_function(name):
+    wanted = {each: value for each, value in vars(managers.Manager).items() if each[0] != "_"}
+    for each, declared in wanted.items():
+        _, *parameters = inspect.signature(declared).parameters.values()
+        found = inspect.signature(getattr(managers.named(name), each))
+        assert list(found.parameters.values()) == parameters, each
 
 
 CANONICALS = f"{DRIVER}-0ubuntu0.24.04.1"

@@ -4,15 +4,15 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from gpuready.collector.topics.system import DPKG_JOURNAL, RPM_DATABASES, UNFINISHED_FOLDER
+from gpuready.collector.topics.system import DPKG_JOURNAL, UNFINISHED_FOLDER
 from gpuready.errors import Unknown
 from gpuready.evidence.snapshot import Snapshot, derived
-from gpuready.model.software import dnf
+from gpuready.model.families import family
+from gpuready.model.package_managers.database import DPKG_STATUS, package_format
 from gpuready.parsers.proc import parse_fields
 from gpuready.text.package_versions import rpm_order
 from gpuready.text.versions import Version
 
-DPKG_STATUS = "/var/lib/dpkg/status"
 _USABLE_STATES = ("installed", "triggers-pending", "triggers-awaited")
 
 
@@ -28,16 +28,6 @@ class Package:
     @property
     def upstream(self) -> Version | None:
         return Version.find(self.version)
-
-
-@derived
-def package_format(host: Snapshot) -> str | None:
-    """`deb` or `rpm`, by the database that is there. A sparse tree may have neither."""
-    has_rpms = any(host.exists(path) for path in RPM_DATABASES)
-    # Either family can install the other's tool, which brings an empty database.
-    if host.exists(DPKG_STATUS) and (host.files[DPKG_STATUS].size or not has_rpms):
-        return "deb"
-    return "rpm" if has_rpms else None
 
 
 @derived
@@ -65,7 +55,7 @@ def _rpms(host: Snapshot) -> dict[str, Package]:
     packages: dict[str, Package] = {}
     rows = re.findall(r"(?m)^(\S+) (?:0:)?(\S+) (\S+)$", listing)
     for name, version, architecture in sorted(rows, key=lambda row: rpm_order(row[1])):
-        held = dnf.is_locked(host, name, version)
+        held = family(host).is_locked(host, name, version)
         name += ":i686" if architecture == "i686" else ""
         # rpm adds the new version and then erases the old. Only kernels are meant to have several.
         is_finished = name not in packages or bool(re.match(r"kernel|kmod-.*-\d", name))

@@ -8,7 +8,7 @@ from typing import Any
 from gpuready.evidence.complaints import complaint
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.families import family
-from gpuready.model.software import apt
+from gpuready.model.package_managers import apt
 from gpuready.operations.packages.repositories import Repository, binary_key
 from gpuready.operations.packages.scripts import run
 from gpuready.operations.packages.transaction import Catalogue, Sources, Transaction

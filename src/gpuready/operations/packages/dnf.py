@@ -10,7 +10,7 @@ from gpuready.evidence.complaints import complaint
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.driver.driver import is_driver_package
 from gpuready.model.families import family
-from gpuready.model.software import dnf
+from gpuready.model.package_managers import dnf
 from gpuready.model.software.packages import Package, installed_packages
 from gpuready.operations.packages.repositories import Repository, armoured_key
 from gpuready.operations.packages.scripts import run

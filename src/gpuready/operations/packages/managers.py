@@ -1,11 +1,11 @@
 """What every package manager's module provides, and which of them a host uses."""
 
+import importlib
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, cast
 
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.families import family
-from gpuready.operations.packages import apt, dnf
 from gpuready.operations.packages.repositories import Repository
 from gpuready.operations.packages.transaction import Catalogue, Sources, Transaction
 from gpuready.parsers.offers import Move
@@ -37,8 +37,9 @@ class Manager(Protocol):
     def set_holds(self, context: Context, hold: Sequence[str], release: Sequence[str]) -> None: ...
 
 
-_MANAGERS: dict[str, Manager] = {"apt": apt, "dnf": dnf}
-
-
 def manager(context: Context) -> Manager:
-    return _MANAGERS[family(context.snapshot).manager]
+    return named(family(context.snapshot).manager)
+
+
+def named(name: str) -> Manager:
+    return cast(Manager, importlib.import_module(f"{__package__}.{name}"))

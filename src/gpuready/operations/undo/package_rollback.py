@@ -6,6 +6,7 @@ from gpuready.collector.topics.system import UNFINISHED_FOLDER
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.driver import driver, driver_set
 from gpuready.model.engines import toolkit
+from gpuready.model.families import family
 from gpuready.model.host.system import running_kernel, runs_systemd
 from gpuready.model.software.packages import Package, installed_packages, unfinished_transactions
 from gpuready.operations import toolkit as toolkit_operations
@@ -17,8 +18,6 @@ from gpuready.runner.steps import Change
 from gpuready.runner.undo import Rollback, Stage, undo
 from gpuready.wanted.driver import gpus_to_drive
 from gpuready.wanted.driver_changes import why_finish, why_reload
-
-SOURCE_FOLDERS = ("/etc/apt/", "/etc/yum.repos.d/", "/etc/pki/rpm-gpg/")
 
 
 @undo(Stage.PACKAGES)
@@ -39,7 +38,7 @@ def restored(
         {
             path: SourceFile(None, text, 0o600 if path.endswith((".list", ".repo")) else 0o644)
             for path, text in (files or {}).items()
-            if path.startswith(SOURCE_FOLDERS) and text is not None
+            if path.startswith(family(host).source_folders) and text is not None
         }
     )
     for_driver = _order(host, ["driver"], before, sources)

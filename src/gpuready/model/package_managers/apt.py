@@ -3,10 +3,10 @@
 import contextlib
 import posixpath
 import re
+from collections.abc import Collection
 
 from gpuready.errors import Malformed
 from gpuready.evidence.snapshot import Snapshot, derived
-from gpuready.model.software.packages import installed_packages
 from gpuready.parsers.apt import Source as Source
 from gpuready.parsers.apt import parse_config, parse_sources
 
@@ -54,14 +54,13 @@ def settings(host: Snapshot) -> dict[str, list[str]]:
     return values
 
 
-@derived
-def upgrades_unattended(host: Snapshot) -> bool:
+def upgrades_unattended(host: Snapshot, installed: Collection[str]) -> bool:
     def is_on(name: str, default: str) -> bool:
         return settings(host).get(f"apt::periodic::{name}", [default])[-1] != "0"
 
     masks = host.glob("/etc/systemd/system/apt-daily-upgrade.*")
     return (
-        "unattended-upgrades" in installed_packages(host)
+        "unattended-upgrades" in installed
         and is_on("enable", "1")
         and is_on("unattended-upgrade", "0")
         and not any(host.files[path].link == "/dev/null" for path in masks)

@@ -1,0 +1,1 @@
+"""The files of each package manager: its database, sources, locks and automatic updates."""
