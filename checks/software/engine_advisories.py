@@ -9,7 +9,8 @@ from gpuready.judging.check import Verdict, check, passed, skipped
 from gpuready.model.cluster import kubelet
 from gpuready.model.engines import docker
 from gpuready.model.families import family
-from gpuready.model.host.system import find_program, os_release
+from gpuready.model.host.system import find_program
+from gpuready.model.os_release import os_release
 from gpuready.model.software.packages import Package, installed_packages
 from gpuready.model.software.program_versions import program_version
 from gpuready.policy.advisory_data import EngineAdvisory

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from gpuready.evidence.snapshot import Snapshot, derived
-from gpuready.model.host.system import OsRelease, os_release
+from gpuready.model.os_release import OsRelease, os_release
 from gpuready.model.package_managers import apt, dnf
 from gpuready.model.package_managers.database import package_format
 from gpuready.parsers.offers import Offer

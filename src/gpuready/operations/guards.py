@@ -7,7 +7,8 @@ from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.devices.exposure import exposed_containers
 from gpuready.model.driver.driver import loaded_driver
 from gpuready.model.families import FAMILIES, named_family
-from gpuready.model.host.system import os_release, runs_systemd
+from gpuready.model.host.system import runs_systemd
+from gpuready.model.os_release import os_release
 from gpuready.runner.context import Context
 from gpuready.runner.endings import Stop
 from gpuready.runner.steps import Change, first_step

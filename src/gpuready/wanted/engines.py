@@ -11,8 +11,8 @@ from gpuready.model.cluster.pod_runtimes import TITLES
 from gpuready.model.engines import docker, podman, toolkit
 from gpuready.model.engines.engine import model_of
 from gpuready.model.families import family
-from gpuready.model.host.system import os_release
 from gpuready.model.host.units import environment
+from gpuready.model.os_release import os_release
 from gpuready.policy.host import HostPolicy
 from gpuready.wanted.toolkit import runtime_program
 

@@ -5,22 +5,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gpuready.collector.encoding import without_bom
 from gpuready.collector.topics.system import PROGRAM_FOLDERS
 from gpuready.errors import Unknown
 from gpuready.evidence.snapshot import Snapshot, derived
-
-
-@dataclass(frozen=True)
-class OsRelease:
-    id: str
-    version: str
-    like: tuple[str, ...]
-    name: str
-
-    @property
-    def major(self) -> str:
-        return self.version.partition(".")[0]
 
 
 @dataclass(frozen=True)
@@ -32,21 +19,6 @@ class Daemon:
     started: float
     argv: list[str]
     cgroup: str
-
-
-@derived
-def os_release(host: Snapshot) -> OsRelease:
-    text = host.text("/etc/os-release") or host.text("/usr/lib/os-release") or ""
-    fields = {
-        key: value.strip().strip("\"'")
-        for key, value in re.findall(r"(?m)^[ \t]*(\w+)=(.*)", without_bom(text))
-    }
-    return OsRelease(
-        fields.get("ID", "").lower(),
-        fields.get("VERSION_ID", ""),
-        tuple(fields.get("ID_LIKE", "").lower().split()),
-        fields.get("PRETTY_NAME") or fields.get("ID") or "an unknown system",
-    )
 
 
 def running_kernel(host: Snapshot) -> str:

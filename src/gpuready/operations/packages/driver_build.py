@@ -3,7 +3,8 @@
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.driver import driver, driver_set
 from gpuready.model.families import family
-from gpuready.model.host.system import os_release, running_kernel, runs_systemd
+from gpuready.model.host.system import running_kernel, runs_systemd
+from gpuready.model.os_release import os_release
 from gpuready.operations.boot.reboot import next_kernel
 from gpuready.operations.packages.scripts import INSTALL_TIMEOUT
 from gpuready.policy.software import DriverPolicy
