@@ -21,6 +21,7 @@ from gpuready.model.engines.engine import model_of
 from gpuready.model.hardware import gpus, rdma
 from gpuready.model.hardware.parts import parts
 from gpuready.model.host import boot, modprobe, system
+from gpuready.model.os_release import os_release
 from gpuready.model.sharing import mig
 from gpuready.parsers.proc import argument_name
 from gpuready.text.listing import distinct
@@ -153,7 +154,7 @@ _READERS: dict[str, Callable[[Snapshot], Any]] = {
     "driver.flavour": lambda host: getattr(driver.loaded_driver(host), "flavour", None),
     "driver.options": _driver_options,
     "fabric-manager.version": fabric.manager_version,
-    "system.release": lambda host: system.os_release(host).name,
+    "system.release": lambda host: os_release(host).name,
     "kernel.release": system.running_kernel,
     "kernel.arguments": _kernel_arguments,
     "cgroup.version": system.cgroup_version,
