@@ -19,7 +19,7 @@ from gpuready.model.driver import driver
 from gpuready.model.hardware import gpus
 from gpuready.model.host import boot, modprobe
 from gpuready.model.host.system import in_container
-from gpuready.model.software.packages import package_format
+from gpuready.model.package_managers.database import package_format
 from gpuready.policy.host import HostPolicy
 from gpuready.text.escaping import counted
 

@@ -11,13 +11,13 @@ from gpuready.judging.check import Verdict, check, failed, passed, skipped, unkn
 from gpuready.model.absence import is_whole
 from gpuready.model.driver import driver, driver_set
 from gpuready.model.families import family
-from gpuready.model.software import apt, dnf, driver_names
+from gpuready.model.package_managers import apt, dnf
+from gpuready.model.package_managers.database import DPKG_STATUS, package_format
+from gpuready.model.software import driver_names
 from gpuready.model.software.packages import (
-    DPKG_STATUS,
     Package,
     has_dpkg_journal,
     installed_packages,
-    package_format,
     unfinished_transactions,
 )
 from gpuready.policy.host import HostPolicy
@@ -81,7 +81,7 @@ def driver_held(host: Snapshot, policy: HostPolicy) -> Verdict:
     if policy.installs_driver:
         names = [each.name for each in loose]
         return failed(f"not held: {', '.join(names)}", hold(host, names + kernel))
-    upgrader = family(host).automatic_upgrader(host)
+    upgrader = family(host).automatic_upgrader(host, installed_packages(host))
     exposed = [each for each in loose if not _is_spared(host, each)]
     if upgrader and exposed:
         names = [each.name for each in exposed]

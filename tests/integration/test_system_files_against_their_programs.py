@@ -13,7 +13,7 @@ from gpuready.collector import rpm_database
 from gpuready.evidence.tree import snapshot_tree
 from gpuready.judging.site_evidence import as_sites_see_it
 from gpuready.model.host import modprobe
-from gpuready.model.software import apt
+from gpuready.model.package_managers import apt
 from gpuready.model.software.packages import installed_packages
 from gpuready.parsers import grub
 from gpuready.parsers.shell import UNKNOWN

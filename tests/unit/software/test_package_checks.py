@@ -1,7 +1,7 @@
 import pytest
 
 from gpuready.model.driver import driver
-from gpuready.model.software import apt
+from gpuready.model.package_managers import apt
 from tests.support import driver_states as states
 from tests.support.driver_states import finding, noisy, only
 from tests.support.healthy_driver import DRIVER, MODULE
