@@ -6,9 +6,10 @@ import pytest
 
 from . import shell
 from .installed import install, wheel
-from .site import CHECKOUT, TIME_LIMIT, two_hosts
+from .site import CHECKOUT, TIME_LIMIT, Site, two_hosts
 
 DEPLOY = CHECKOUT / "examples/site_deploy.py"
+FIRST_RELEASE = "969ac2d"
 DAEMON_JSON = "/etc/docker/daemon.json"
 REGISTRY = "registry.lab:5000"
 BACKUPS = "cd /var/lib/gpuready/backups && find . -type f -exec sha256sum {} +"
@@ -98,6 +99,20 @@ def test_imported_deploys_keep_the_record_and_can_be_undone(site):
 
 @pytest.mark.extended
 def test_the_provisioning_is_in_the_history_and_can_be_undone(site):
+    undo_the_provisioning(site)
+
+
+@pytest.mark.extended
+def test_so_is_that_of_the_first_release(bare_guest, repository, tmp_path):
+    programs = install(f"git+{CHECKOUT.as_uri()}@{FIRST_RELEASE}", tmp_path)
+    site = Site(tmp_path, bare_guest, repository)
+    site.write_policy()
+    apply = [programs / "gpuready", "apply", site.inventory, "--yes", "--reboot", *TIME_LIMIT]
+    shell.run(["env", "-u", "PYTHONPATH", *apply], timeout=1800, cwd=tmp_path)
+    undo_the_provisioning(site)
+
+
+def undo_the_provisioning(site):
     guest, [provisioning] = site.guest, history(site)
     assert any("the driver" in each["summary"] for each in provisioning["log"])
     # It exits 1: a host that has no driver fails the baseline.
