@@ -12,6 +12,8 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
+from pydantic import BaseModel
+
 from gpuready.evidence.snapshot import Snapshot
 
 MAX_REMEMBERED = 20_000
@@ -45,7 +47,9 @@ class Question:
         self, function: Callable[..., Any], arguments: Arguments, is_derived: bool
     ) -> None:
         self.function, self.arguments, self.is_derived = function, arguments, is_derived
-        self.is_of_layout = function in _OF_THE_LAYOUT
+        self.is_of_layout = function in _OF_THE_LAYOUT or (
+            function is _field and arguments[-1] in _FIELDS_OF_THE_LAYOUT
+        )
         self.traces: list[_Trace] = []
 
 
@@ -97,10 +101,12 @@ class Recall(Answers):
         self._layout = memory.layouts.setdefault(_layout(host), {})
         super().__init__(self._layout)
 
-    def key_for(self, value: object) -> Hashable:
-        """Stands for a value that cannot be hashed, such as a policy."""
-        if not (known := next((each for each in self._keyed if _is_same(each.value, value)), None)):
-            self._keyed.appendleft(known := _Made(value))
+    def key_for(self, policy: BaseModel) -> Hashable:
+        """Stands for a policy, which cannot be hashed."""
+        for known in self._keyed:
+            if known.value is policy or _is_written_alike(known.value, policy):
+                return known
+        self._keyed.appendleft(known := _Made(policy))
         return known
 
     def result(self, key: Hashable, work: Callable[..., Result], *arguments: Any) -> Result:
@@ -267,14 +273,18 @@ def _keys(host: Snapshot, table: str) -> list[str]:
 
 
 # Most questions only ask what is there, and `_layout` holds all that their answers depend on.
-_OF_THE_LAYOUT = {Snapshot.exists, Snapshot.glob, Snapshot.seen, _is_found, _has, _keys}
-_kind_and_target = operator.attrgetter("kind", "real")
+_OF_THE_LAYOUT = {
+    *(Snapshot.exists, Snapshot.glob, Snapshot.seen, Snapshot.require_live),
+    *(_is_found, _has, _keys),
+}
+_FIELDS_OF_THE_LAYOUT = ("kind", "link", "real", "mode", "unread")
+_laid_out = operator.attrgetter(*_FIELDS_OF_THE_LAYOUT)
 
 
 def _layout(host: Snapshot) -> Hashable:
     names = tuple(host.files), tuple(host.commands), tuple(host.probes), tuple(host.searched)
-    kinds = tuple(map(_kind_and_target, host.files.values()))
-    return names, kinds, tuple(host.blocked.items()), host.live, host.uid
+    entries = tuple(map(_laid_out, host.files.values()))
+    return names, entries, tuple(host.blocked.items()), host.live, host.uid
 
 
 def _is_plain(value: object) -> bool:
@@ -287,3 +297,16 @@ def _is_plain(value: object) -> bool:
 def _is_same(one: object, other: object) -> bool:
     """`==` alone would overlook an order, or the spelling of a version."""
     return one is other or (one == other and repr(one) == repr(other))
+
+
+def _is_written_alike(one: BaseModel, other: BaseModel) -> bool:
+    """A key that is written makes a demand, even with its default for a value."""
+    return _is_same(one, other) and _keys_written(one) == _keys_written(other)
+
+
+def _keys_written(value: object) -> object:
+    if isinstance(value, BaseModel):
+        value = {name: getattr(value, name) for name in sorted(value.model_fields_set)}
+    if isinstance(value, Mapping):
+        return {key: _keys_written(each) for key, each in value.items()}
+    return list(map(_keys_written, value)) if isinstance(value, list | tuple) else None
