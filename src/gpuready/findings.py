@@ -1,5 +1,7 @@
 """What an audit concludes. Reports know nothing else."""
 
+import functools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -160,7 +162,11 @@ class HostReport:
 
     @property
     def outcome(self) -> Outcome:
-        return worst({finding.outcome for finding in self.findings})
+        return worst(self.tally)
+
+    @functools.cached_property
+    def tally(self) -> Counter[Outcome]:
+        return Counter([finding.outcome for finding in self.findings])
 
 
 def worst(outcomes: Iterable[Outcome]) -> Outcome:

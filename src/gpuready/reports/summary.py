@@ -119,7 +119,7 @@ def against_baseline(reports: Sequence[HostReport]) -> str:
 
 
 def was_reached(report: HostReport) -> bool:
-    return all(finding.id != UNREACHABLE for finding in report.findings)
+    return UNREACHABLE not in [finding.id for finding in report.findings]
 
 
 def details(finding: Finding) -> str:
@@ -150,6 +150,8 @@ def on_arrival(report: HostReport) -> str:
 def _topics(reports: Sequence[HostReport], quiet_too: bool, all_evidence: bool) -> Iterable[Topic]:
     found: dict[tuple[object, ...], Topic] = {}
     for report in reports:
+        if report.outcome in QUIET and not quiet_too:
+            continue
         blocked: dict[str, dict[str, None]] = {}
         for each in report.findings:
             if each.caused_by and each.outcome is Outcome.SKIP:
@@ -181,7 +183,7 @@ def _in_all(outcome: Outcome, names: Sequence[str]) -> str:
 
 
 def _counts(report: HostReport) -> str:
-    tally = Counter(finding.outcome for finding in report.findings)
+    tally = report.tally
     counts = (
         f"{tally[outcome]} {word}" for outcome, word in _COUNT_WORDS.items() if tally[outcome]
     )

@@ -1,6 +1,8 @@
 """A host that is judged after others gets exactly the findings that it would get alone."""
 
+import gc
 import random
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -90,6 +92,30 @@ def test_another_policy_is_judged_anew():
     policies = (HostPolicy.model_validate({"gpus": {"count": count}}) for count in (2, 2, 8, 2))
     reports = [suite.judge_one(replace(host, policy=policy)) for policy in policies]
     assert [report.outcome for report in reports] == ["pass", "pass", "fail", "pass"]
+
+
+def test_a_policy_that_writes_a_default_out_is_another_policy():
+    recall = Memory().of(host_with())
+    drivers = ({"source": "nvidia"}, {}, {})
+    policies = [HostPolicy.model_validate({"driver": driver}) for driver in drivers]
+    written, bare, bare_again = map(recall.key_for, policies)
+    assert policies[0] == policies[1] and written is not bare and bare is bare_again
+
+
+@pytest.mark.parametrize("recording", sorted(FLEET.glob("*.json")), ids=lambda path: path.stem)
+def test_a_judged_snapshot_is_freed_at_once(recording):
+    """One that is caught in a cycle waits for the garbage collector, with megabytes of others."""
+    suite, judged = Suite(builtin_checks(), (), PROFILES), []
+    gc.disable()
+    try:
+        for _ in range(3):
+            snapshot = read_saved(recording).snapshot
+            suite.judge_one(HostEvidence("", (), BASELINE, snapshot))
+            judged.append(weakref.ref(snapshot))
+        del snapshot
+        assert [each() is None for each in judged] == [True] * 3
+    finally:
+        gc.enable()
 
 
 def damaged(document, chance):

@@ -30,15 +30,19 @@ def topology(host: Snapshot) -> tuple[Branch, ...]:
         switches = device.path[1::2]
         node = -1 if device.numa_node is None else device.numa_node
         below[switches[-1] if switches else node].append(device)
+    rows: list[Branch] = []
+    for node in sorted(key for key in below if isinstance(key, int)):
+        rows += [_processor(host, node), *_branches(host, below, node, "")]
+    return tuple(rows)
 
-    def branches(parent: str | int, indent: str) -> Iterator[Branch]:
-        for device in below[parent]:
-            is_last = device is below[parent][-1]
-            yield replace(_branch(host, device), lines=indent + ("└─ " if is_last else "├─ "))
-            yield from branches(device.bus_id, indent + ("   " if is_last else "│  "))
 
-    nodes = sorted(key for key in below if isinstance(key, int))
-    return tuple(each for node in nodes for each in (_processor(host, node), *branches(node, "")))
+def _branches(
+    host: Snapshot, below: dict[str | int, list[Device]], parent: str | int, indent: str
+) -> Iterator[Branch]:
+    for device in below[parent]:
+        is_last = device is below[parent][-1]
+        yield replace(_branch(host, device), lines=indent + ("└─ " if is_last else "├─ "))
+        yield from _branches(host, below, device.bus_id, indent + ("   " if is_last else "│  "))
 
 
 def _processor(host: Snapshot, number: int) -> Branch:
