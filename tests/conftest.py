@@ -1,11 +1,10 @@
 import gc
 import os
-import posix
 from pathlib import Path
 from unittest import mock
 
-import gevent
 import pytest
+from gevent import monkey
 from hypothesis import HealthCheck, settings
 
 from gpuready.collector.topics import driver
@@ -73,20 +72,14 @@ def sudo_keeps_working():
         yield
 
 
-def pytest_configure(config):
-    # Once gevent has patched threading, a pytest-xdist worker waits for its next test in gevent's
-    # loop. It is woken by a real thread, which the loop cannot see: with no watcher, it gives up.
-    if hasattr(config, "workerinput"):
-        gevent.get_hub().loop.async_().start(lambda: None)
+def pytest_configure():
+    # Whichever test first loaded pyinfra's command line or our connections would patch threads,
+    # sockets and subprocess for all that follow, and a pytest-xdist worker could no longer wait.
+    # A test that needs the patches runs the program in a process of its own.
+    monkey.patch_all = lambda: None
     gc.set_threshold(100_000, 3, 3)
 
 
 def pytest_collection_finish():
     """Spares each garbage collection the walk through all modules and tests."""
     gc.freeze()
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_sessionfinish():
-    """gevent puts off closing a folder, and removing an old run's would use up the descriptors."""
-    os.close = posix.close

@@ -8,9 +8,13 @@ import json
 import os
 import shutil
 import textwrap
+import threading
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 from gpuready.checks import builtin_checks
+from gpuready.collector import gatherer
 from gpuready.collector.main import collect
 from gpuready.collector.redact import redact_data
 from gpuready.collector.reduction.probes import reduced_answer
@@ -37,6 +41,14 @@ FILE_PROBES = (
     "container-errors",
     "site-signatures",
 )
+
+
+def _thread_in_turn(target, daemon):
+    """Threads that only read files spend as long again on waiting for each other."""
+    return SimpleNamespace(start=target, join=lambda seconds: None)
+
+
+_IN_TURNS = SimpleNamespace(**vars(threading) | {"Thread": _thread_in_turn})
 
 
 class FakeHost:
@@ -155,7 +167,8 @@ class FakeHost:
     def snapshot(self, *, live=True, units=(), site_files=()):
         request = {"units": list(units), "site_signatures": self.site_signatures}
         request["site_files"] = site_files
-        document = collect(with_signatures(request), str(self.root), live=False)
+        with mock.patch.object(gatherer, "threading", _IN_TURNS):
+            document = collect(with_signatures(request), str(self.root), live=False)
         for path, entry in document["files"].items():
             entry.update(self._nodes.get(entry.get("real", path), {}))
             entry["ctime"] = entry.get("mtime", 0)
