@@ -12,7 +12,6 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.daemons import Daemons
-from tests.support.spawning import run_spawned
 from tests.support.sshd import free_port, wait_for
 
 _PATH = f"/opt/gpuready-lab/kubernetes/bin:{os.environ['PATH']}"
@@ -38,7 +37,7 @@ class Cluster(Daemons):
 
     def kubectl(self, *words, input=None, check=True):
         argv = [KUBECTL, f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder}/cache"]
-        ended = run_spawned([*argv, *words], input=input)
+        ended = subprocess.run([*argv, *words], input=input, capture_output=True, text=True)
         assert ended.returncode == 0 or not check, ended.stderr
         return ended
 
@@ -86,6 +85,7 @@ class Cluster(Daemons):
             "etcd",
             ETCD,
             f"--data-dir={folder}/etcd",
+            "--unsafe-no-fsync",
             f"--listen-client-urls={store}",
             f"--advertise-client-urls={store}",
             f"--listen-peer-urls={peer}",

@@ -23,7 +23,6 @@ from gpuready.runner.consent import Consent
 from gpuready.runner.steps import Change, step
 from gpuready.runs.history import History
 from gpuready.suite.run import Suite
-from tests.support.spawning import run_spawned
 
 
 class Killed(BaseException):
@@ -148,7 +147,7 @@ class Bench:
         own = "" if name == "gpu01" else f"-{name}"
         script = script.replace("/var/lib/gpuready", f"{self.folder}/state{own}")
         script = script.replace("/run/gpuready", f"{self.folder}/run{own}")
-        done = run_spawned(["sh", "-s"], input=script)
+        done = subprocess.run(["sh", "-s"], input=script, capture_output=True, text=True)
         return True, SimpleNamespace(output=done.stdout + done.stderr)
 
     def _snapshot(self, host, request, before_unpacking):

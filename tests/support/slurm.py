@@ -3,12 +3,12 @@
 import os
 import secrets
 import shutil
+import subprocess
 import time
 
 import pytest
 
 from tests.support.daemons import Daemons
-from tests.support.spawning import run_spawned
 from tests.support.sshd import free_port, wait_for
 
 _PATH = f"{os.environ['PATH']}:/usr/sbin"
@@ -30,7 +30,9 @@ class Slurm(Daemons):
         return self._processes[name].poll() is not None
 
     def run(self, *argv):
-        ended = run_spawned([*self.inside, *argv], env=self.environment)
+        ended = subprocess.run(
+            [*self.inside, *argv], env=self.environment, capture_output=True, text=True
+        )
         assert ended.returncode == 0, ended.stderr + self.log[-2000:]
         return ended.stdout.strip()
 

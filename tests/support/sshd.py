@@ -10,13 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.spawning import run_spawned
-
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
 
 
 def new_key(path, passphrase="", kind="ed25519"):
-    run_spawned(["ssh-keygen", "-q", "-t", kind, "-N", passphrase, "-f", path]).check_returncode()
+    subprocess.run(["ssh-keygen", "-q", "-t", kind, "-N", passphrase, "-f", path], check=True)
     return path
 
 
