@@ -5,7 +5,7 @@ import itertools
 import gevent
 import pytest
 
-from gpuready.drain import DrainError, DrainTimedOut, scheduler_for
+from gpuready.drain import DrainError, DrainTimedOut, UnknownNode, scheduler_for
 from gpuready.drain.kubernetes import MARK, Kubernetes
 from gpuready.policy.rollout import DrainPolicy
 from tests.support.kubernetes import KUBECTL
@@ -238,4 +238,4 @@ def test_an_unknown_node_or_context_is_an_error_and_no_time_out(node):
     node.cluster.api("DELETE", node.path)
     with pytest.raises(DrainError, match=f'"{node.name}" not found') as caught:
         node.scheduler().drain()
-    assert caught.type is DrainError
+    assert caught.type is UnknownNode
