@@ -21,19 +21,19 @@ _ANNOUNCES_A_NAME = re.compile(
     r"|program|symbol|name|controller|mode|as|kind|version|result|resourceName)\W*"
 )
 _NAME = re.compile(r"[/-].*|[\w:-]+(?:[./][\w:=-]+)+|.{1,4}|.*(?i:nvidia|cuda|container|docker).*")
-# The reader needs a public key's id, and the name of a driver's option or of a package.
+# The reader needs the id of a public key or a GPU, and the name of an option or a package.
 _TOKEN = re.compile(
     r"(?P<needed>(?:NO_PUBKEY|EXPKEYSIG|Missing key) [0-9A-F]{8,40}\b|NVreg_[A-Za-z]+\b"
-    r"|(?:lib|nvidia-|python)[a-z-]{0,40}\d{1,3}\b(?![+-]))|[\w+-]+"
+    r"|(?:GPU|MIG)-[0-9a-f-]{36}\b|(?:lib|nvidia-|python)[a-z-]{0,40}\d{1,3}\b(?![+-]))|[\w+-]+"
 )
 # A random string is long, or mixes cases and digits as no word does.
 _PART_OF_A_WORD = re.compile(
     r"[a-z]{0,15}|[A-Z]{1,15}|[a-z\d]{1,4}|[A-Z\d]{1,4}s?|[A-Z][a-z]{1,14}|[a-z]{1,3}[A-Z]{2,6}"
-    r"|\d{1,10}|0x[\da-f]{1,16}|\d+(?:[KMGT]i?B?|m?s)|[a-z]{1,4}\d{1,4}[a-z]{0,5}\d?|IPv[46]"
+    r"|\d{1,10}|0x[\da-f]{1,16}|\d*(?:[KMGT]i?B?|m?s)|[a-z]{1,4}\d{1,4}[a-z]{0,5}\d?|IPv[46]"
     r"|\d{1,3}ubuntu\d{1,2}|\d\dT\d\d|\d{1,9}Z"
     r"|(?:nvidia|nvswitch|overlay|docker|cgroup|flannel|ubuntu|debian|aarch)v?\d{1,4}"
     r"|(?:[a-z]{2,12})?(?:[A-Z](?=[a-z]{0,3}[aeiouy]|(?<=[AEIOU]))[a-z]{2,14}"
-    r"|API|CDI|CNI|CPU|CRI|GPU|ID|IP|MIG|NVML|NV|OOM|TLS|Rm|On|To)+s?"
+    r"|API|CDI|CNI|CPU|CRI|GPU|ID|IP|MIG|NVML|NV|OOM|TLS|EOF|HTTP|IO|JSON|OS|SSH|SSL|URL|Rm|On|To)+s?"
 )
 _LONGEST_PART = 40
 
