@@ -32,7 +32,7 @@ from gpuready.wanted.offers import physical, registered_replicas
     why=f"A pod with {REQUEST_VARIABLE}, from its spec or its image, takes GPUs unseen by the"
     " scheduler, which gives the same GPUs to others.",
     fix=f"# Ask for nvidia.com/gpu under resources.limits, and take {REQUEST_VARIABLE} out of the"
-    " spec. To close this way for good, see kubernetes.gpus-isolated.",
+    " spec. To prevent this, see kubernetes.gpus-isolated.",
     requires=[node_ready.id, "toolkit.config-parses"],
 )
 @of_the_node

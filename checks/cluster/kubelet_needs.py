@@ -55,7 +55,7 @@ def kubelet_needs(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     requires=[KUBELET_CONFIG, "engines.room"],
 )
 def disk_pressure(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
-    """The disk that holds the pods' images has more room than the kubelet demands."""
+    """The disk that holds the pods' images has more free space than the kubelet demands."""
     kubelet = find_kubelet(host)
     if not (kubelet and kubelet.distribution == "kubelet" and kubelet.is_configured):
         return

@@ -99,7 +99,7 @@ def node_resources(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     if 0 < cpus < promised:
         yield failed(f"{node.where} gives the node {promised} CPUs, but the host has {cpus}")
     if memory and cpus:
-        yield passed("the node has the memory and CPUs of its line")
+        yield passed("the node has the memory and CPUs that slurm.conf gives it")
 
 
 @check(

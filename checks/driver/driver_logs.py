@@ -59,7 +59,7 @@ def module_build(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
                 compiler=build.compiler,
             )
     if "build-logs" in host.probes:
-        yield passed("no failed build stands in the way")
+        yield passed("no kernel lacks the module because of a failed build")
 
 
 @check(
@@ -92,7 +92,7 @@ def driver_container(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     fix="dmesg | grep -i -e nvrm -e nvidia",
 )
 def kernel_log(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
-    """The kernel log names no fault that still stands."""
+    """The kernel log shows no current fault."""
     host.kernel_text("/proc/modules")
     try:
         found = causes(policy, logs.kernel_matches(host))
@@ -112,7 +112,9 @@ def kernel_log(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
             stops_work = is_seen and module in _MODULES_FOR_COMPUTE
             yield explained(host, policy, cause, subject, stops_work=stops_work, module=module)
     yield (
-        passed("it names no fault that still stands") if host.live else skipped("needs a live host")
+        passed("the kernel log shows no current fault")
+        if host.live
+        else skipped("needs a live host")
     )
 
 

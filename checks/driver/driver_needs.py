@@ -48,7 +48,7 @@ def firmware(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         yield NOT_OURS
         return
     if not any(map(host.seen, needs.FIRMWARE_ROOTS)) and not _declares_firmware(host):
-        yield skipped("nothing shows that the module needs firmware from here")
+        yield skipped("there is no firmware folder, and the module asks for no firmware")
         return
     patterns = needs.firmware_patterns(host.text(needs.FIRMWARE_PATH) or "")
     found = [path for pattern in patterns for path in host.seen(pattern) if "gsp_log" not in path]
@@ -106,7 +106,7 @@ def free_for_driver(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         )
     for gpu in cards:
         if gpu.is_passed_through or gpu.driver in _DRIVERS_JUDGED_ELSEWHERE:
-            yield passed("no other driver is in the way")
+            yield passed("no other driver holds a GPU")
             continue
         ban = shlex.quote(f"blacklist {_MODULES.get(str(gpu.driver), gpu.driver)}")
         yield failed(
@@ -173,7 +173,7 @@ def coherent_memory(host: Snapshot, policy: HostPolicy) -> Verdict:
     requires=["driver.loaded"],
 )
 def known_faults(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
-    """The kernel is none on which the module's HMM support is known to stop CUDA."""
+    """The module's HMM support is not known to stop CUDA on this kernel."""
     module, entry = driver.loaded_driver(host), host.files.get(needs.HMM_DISABLED)
     if not (module and entry):
         return

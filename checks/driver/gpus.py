@@ -80,7 +80,7 @@ def count(host: Snapshot, policy: HostPolicy) -> Verdict:
     id="gpus.board-complete",
     severity="critical",
     why="An NVSwitch board has eight GPUs, and its fabric does not come up with one missing.",
-    fix=f"{LIST_GPUS}  # drain the host and power-cycle it; if it stays away, call the vendor",
+    fix=f"{LIST_GPUS}  # drain the host and power-cycle it; if it is still gone, call the vendor",
 )
 def board_complete(host: Snapshot, policy: HostPolicy) -> Verdict:
     """A board with NVSwitches shows all its GPUs."""

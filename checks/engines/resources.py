@@ -34,10 +34,10 @@ _ENOUGH_LOCKED_MEMORY = 1024 * _MIB
     severity="critical",
     why="An engine writes each container's layers, settings and logs to its disks. On a full or"
     " read-only one it still answers, and no container starts.",
-    fix="Free some room.",
+    fix="Free some disk space.",
 )
 def room(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
-    """The disks of the engines in use have room and inodes, and can be written."""
+    """The disks of the engines in use have free space and inodes, and are writable."""
     engines = engines_in_use(host, policy)
     if not engines:
         return

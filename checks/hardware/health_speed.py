@@ -76,7 +76,7 @@ def pcie_speed(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
     requires=[ANSWERS],
 )
 def pcie_replays(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
-    """No GPU's PCIe link replays more packets than a sound one does."""
+    """No GPU's PCIe link replays more packets than a healthy one does."""
 
     def problems(gpu: SmiGpu) -> Iterator[Verdict]:
         totals = {"replay_counter": gpu.number("pci/replay_counter") or 0}

@@ -25,7 +25,7 @@ _MOUNT_FAULTS = {
         "# Check its server, and the network on the way there.\ngrep -F {} /proc/mounts",
     ),
     states.STALE: ("answers with an error", "# Drain the host first.\numount -l {0} && mount {0}"),
-    states.FULL: ("has run out of room or inodes", "df -h {0}; df -i {0}"),
+    states.FULL: ("has run out of space or inodes", "df -h {0}; df -i {0}"),
 }
 
 
@@ -95,7 +95,7 @@ def drives(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     requires=["engines.room"],
 )
 def mounts(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
-    """The file systems of fstab are mounted, answer and take writes, and the system's have room."""
+    """The file systems of fstab are mounted, answer and take writes. No system one is full."""
     found = gathered(host, states.PROBE)
     if not found or in_container(host):
         yield nothing_seen(host, states.PROBE, "its own mounts")

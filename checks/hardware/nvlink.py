@@ -25,7 +25,7 @@ _IMEX_ENABLED = "/etc/systemd/system/*.wants/nvidia-imex.service"
     requires=[ANSWERS],
 )
 def link_errors(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
-    """No NVLink has more errors than a sound one does."""
+    """No NVLink has more errors than a healthy one does."""
     totals = gathered(host, NVLINK)
     if not totals:
         yield nothing_seen(host, NVLINK, "NVLink's error counters")

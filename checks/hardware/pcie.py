@@ -24,7 +24,7 @@ _RESEAT = "# Reseat the card, its riser and their cables, and check the slot in 
     fix=_RESEAT,
 )
 def links(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
-    """Each link on the way to a GPU or an RDMA adapter runs as fast as both its ends can."""
+    """Each PCIe link to a GPU or an RDMA adapter runs as fast as both its ends can."""
     tree = pcie.devices(host)
     measured = [each for each in tree.values() if each.width and each.generation]
     if not measured:
@@ -49,7 +49,7 @@ def links(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     fix=f"journalctl -k -b --grep AER\n{_RESEAT}",
 )
 def errors(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
-    """The way to each GPU and adapter has had no uncorrected error, and few others."""
+    """The PCIe path to each GPU and adapter has had no uncorrected error, and few others."""
     totals = counters.kernel_totals(host)
     measured = [each for each in pcie.devices(host).values() if each.bus_id in totals]
     if not measured:
@@ -83,7 +83,7 @@ def gpu_to_adapter(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     if bridges := [each for each in rdma.redirecting_bridges(host) if each not in said]:
         yield warned(
             f"ACS redirects traffic between GPUs and their adapters at {some(bridges, 4)}",
-            "# This lasts until the next boot. For good, turn ACS off in the BIOS.\n"
+            "# This lasts until the next boot. To make it last, turn ACS off in the BIOS.\n"
             + "\n".join(f"setpci -s {shlex.quote(each)} ECAP_ACS+0x6.w=0000" for each in bridges),
             [_named(host, tree[each]) for each in bridges],
         )

@@ -29,7 +29,7 @@ _FIRST_KERNEL_WITH_DMA_BUF = "5.12"
     fix=_CABLE,
 )
 def ports(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
-    """No RDMA port that is in use is down, or slower than its like."""
+    """No RDMA port that is in use is down, or slower than similar ports."""
     adapters = rdma.adapters(host)
     if not adapters:
         yield nothing_seen(host, ADAPTERS, _SUBJECT)
@@ -44,7 +44,7 @@ def ports(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         advice = "# Check that the fabric's subnet manager runs.\nsminfo" if is_cabled else _CABLE
         yield warned(f"{port} is {port.condition}, and {sign}", hands_on(host, advice))
     for port, usual in rdma.slow_ports(host).items():
-        message = f"{port} runs at {port.rate:g} Gb/s, and like ports at {usual:g}"
+        message = f"{port} runs at {port.rate:g} Gb/s, and similar ports at {usual:g}"
         yield warned(message, hands_on(host, _CABLE))
 
 
@@ -55,7 +55,7 @@ def ports(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     fix=_CABLE,
 )
 def errors(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
-    """No active RDMA port flaps, or has more errors than a sound one does."""
+    """No active RDMA port flaps, or has more errors than a healthy one does."""
     totals = counters.kernel_totals(host)
     parts = {f"{port.adapter}/{port.number}": port for port in rdma.active_ports(host)}
     if not parts.keys() & totals.keys():

@@ -44,7 +44,7 @@ def limits(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     awaits_restart=True,
 )
 def limits_running(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
-    """The running engines and slurmd have those limits."""
+    """The running engines and slurmd have the limits of the policy and of the join."""
     for unit, floors in wanted.unit_floors(host, policy).items():
         for name, floor in floors.items():
             if limit := running_limit(host, unit, name):

@@ -72,7 +72,7 @@ def services(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     requires=["driver.loaded", "driver.loaded-matches-installed"],
 )
 def containers(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
-    """No container, pod or job has lately been stopped by a known fault of the host."""
+    """No container, pod or job has recently failed because of a known fault of the host."""
     yield from unsearched(host, policy, "container")
     # The module is loaded, so the errors in a driver container's build have done no harm.
     found = [each for each in container_causes(host, policy) if not each[0].is_of_a_build]

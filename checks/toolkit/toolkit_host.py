@@ -63,12 +63,12 @@ def bpf_hardening(host: Snapshot, policy: HostPolicy) -> Verdict:
     requires=["toolkit.config-parses", "toolkit.packages-match"],
 )
 def knows_cgroup_version(host: Snapshot, policy: HostPolicy) -> Verdict:
-    """The toolkit knows the host's version of cgroups."""
+    """The toolkit supports the host's cgroup version."""
     version = toolkit.toolkit_version(host)
     if version is None:
         return skipped("no toolkit of a known version is installed")
     if version >= _KNOWS_CGROUP_V2:
-        return passed("the toolkit knows both versions of cgroups")
+        return passed("the toolkit supports both cgroup versions")
     if cgroup_version(host) == 1 or toolkit.toolkit_config(host)[injection.NO_CGROUPS]:
         return passed("the hook has no cgroup v2 to change")
     return failed(f"toolkit {version} cannot grant devices on cgroup v2, which this host has")

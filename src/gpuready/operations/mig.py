@@ -82,7 +82,9 @@ def layouts_undone(context: Context, rollback: Rollback) -> Iterator[Change]:
     if not (found or was_first) or not runs_systemd(host):
         return
     if not driver_answers(host) or driver.managed_by_operator(host) or wanted.has_rival(host):
-        context.leave("the GPUs keep their MIG mode: the driver does not answer, or is not ours")
+        context.leave(
+            "the GPUs keep their MIG mode: the driver does not answer, or another tool manages MIG"
+        )
         return
     # Where no driver could tell how the GPUs were found, they had no instances.
     earlier = {

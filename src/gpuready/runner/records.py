@@ -42,7 +42,7 @@ class Records:
             place = ".".join(map(str, first["loc"]))
             raise Stop(
                 f"{HISTORY_FILE} is damaged, or from a newer gpuready ({place}: {first['msg']})."
-                " Move it away to go on without a way back"
+                " To go on without its rollbacks, move it away"
             ) from None
         self._read_under = self._shell.lock
 

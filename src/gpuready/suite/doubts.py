@@ -39,7 +39,7 @@ SAVED = _about_the_evidence(
     "evidence.saved",
     "--save wrote the host's snapshot.",
     "Without it, the run cannot be judged again.",
-    "# Make room in that folder, and run again.",
+    "# Free some space in that folder, and run again.",
 )
 CHECKS = (FRESH, OF_THIS_HOST, POLICY_KNOWN, SAVED)
 
@@ -70,7 +70,9 @@ def of_policy(policy: Policy, name: str, knows_groups: bool) -> Iterator[Finding
         yield _doubt(POLICY_KNOWN, message)
     elif meant := policy.near_override(name):
         message = f"the policy has an override for {meant}, which may be this host"
-        yield _doubt(POLICY_KNOWN, message, "# Name the host alike in the policy and the run.")
+        yield _doubt(
+            POLICY_KNOWN, message, "# Use the same name for the host in the policy and in this run."
+        )
 
 
 def not_saved(error: OSError) -> Finding:

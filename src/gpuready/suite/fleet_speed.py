@@ -48,4 +48,8 @@ def _finding(report: HostReport, usual: Mapping[Kind, float]) -> Finding | None:
                 problems.append(f"{label}: " + speed.short_of(value, usual[kind], "the fleet's"))
     if problems:
         return fleet.finding(worst(outcomes), "; ".join(problems), f"# {fleet.fix}")
-    return fleet.finding(Outcome.PASS, "as fast as its like on other hosts") if outcomes else None
+    return (
+        fleet.finding(Outcome.PASS, "as fast as the same model on other hosts")
+        if outcomes
+        else None
+    )

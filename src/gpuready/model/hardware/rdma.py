@@ -139,7 +139,7 @@ def lost_ports(host: Snapshot) -> dict[Port, str]:
         ((usual, cards),) = Counter(active.values()).most_common(1)
         if cards >= 2 and cards * 2 > len(active):
             short = [x for each in group if active[each.card] < usual for x in each.down_ports]
-            lost = dict.fromkeys(short, f"{cards} like cards have more ports active") | lost
+            lost = dict.fromkeys(short, f"{cards} similar cards have more ports active") | lost
     return lost
 
 

@@ -173,7 +173,7 @@ def was_verified(host: Snapshot) -> bool:
 @derived
 def verification(host: Snapshot) -> Verification:
     if not was_verified(host):
-        raise Unknown("nothing was tried on this host; that takes `gpuready verify`, on it live")
+        raise Unknown("this snapshot has no verification; run `gpuready verify` on the live host")
     if host.probes[PROBE].status != "ok":
         raise Unknown(f"nothing was tried: {host.probes[PROBE].error}")
     try:

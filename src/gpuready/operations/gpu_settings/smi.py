@@ -25,8 +25,8 @@ def gpus(host: Snapshot) -> tuple[SmiGpu, ...]:
 def require_own_driver(host: Snapshot) -> None:
     if driver.managed_by_operator(host):
         raise Stop(
-            "the GPU Operator runs this host's driver, so its GPUs' settings are not ours. Take"
-            " them out of this host's gpus section"
+            "the GPU Operator runs this host's driver, so gpuready leaves its GPUs' settings"
+            " alone. Take them out of this host's gpus section"
         )
 
 
