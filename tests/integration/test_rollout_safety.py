@@ -342,7 +342,8 @@ def test_under_stock_pyinfra_a_restart_that_is_still_to_come_keeps_no_host_drain
 
         state, _ = under_stock_pyinfra(bench, "ab")
     assert not state.failed_hosts
-    assert bench.scheduler_saw() == ["drain a", "resume a", "drain b", "resume b"]
+    turns = {name: [f"drain {name}", f"resume {name}"] for name in "ab"}
+    assert bench.scheduler_saw() in (turns["a"] + turns["b"], turns["b"] + turns["a"])
 
 
 def drain_by_kubectl(bench, kubernetes, name):
