@@ -1,6 +1,6 @@
 """What the checks of a verification share."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from gpuready.errors import Unknown
 from gpuready.evidence.snapshot import Snapshot
@@ -33,10 +33,12 @@ def each_tested(
     fine: Callable[[Sequence[GpuResult]], str],
 ) -> list[Verdict]:
     """Judges the GPUs whose tests `reached` the subject. The others are `verify.gpus`'s to name."""
-    gpus = verification(host).gpus if was_tried(host) else ()
+    if not was_tried(host):
+        return [NOT_TRIED]
+    gpus = verification(host).gpus
     judged = [gpu for gpu in gpus if reached(gpu)]
     if not judged:
-        is_complete = gpus and not any(gpu.left_alone or gpu.ending for gpu in gpus)
+        is_complete = verification(host).is_complete
         return [skipped("does not apply to these GPUs") if is_complete else NOT_TRIED]
     found = [each for gpu in judged for each in problems(gpu) if each.outcome is not Outcome.PASS]
     return found or [passed(f"{len(judged)} of {len(gpus)} GPUs: {fine(judged)}")]
@@ -48,3 +50,9 @@ def held_back(engine: str, spared: Sequence[str]) -> Verdict:
         f" the GPUs from these running containers: {some(spared)}",
         "See containers.survive-reload in `gpuready check`, or verify once that work has ended.",
     )
+
+
+def differences(asked: Collection[str], seen: Collection[str]) -> list[str]:
+    """Between the GPUs that a container asked for and those that it sees."""
+    lacking = [f"lacks {uuid}" for uuid in sorted(asked) if uuid not in seen]
+    return lacking + [f"also sees {uuid}" for uuid in sorted(seen) if uuid not in asked]

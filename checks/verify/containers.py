@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from gpuready.checks.verify.common import NOT_TRIED, PROFILE, held_back, was_tried
-from gpuready.collector.engine_table import ENGINES, Engine
+from gpuready.checks.verify.common import NOT_TRIED, PROFILE, differences, held_back, was_tried
+from gpuready.collector.engine_table import ENGINES, STANDALONE, Engine
 from gpuready.errors import Unknown
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Check, Verdict, check, failed, passed, skipped, unknown, warned
@@ -22,7 +22,7 @@ def _starts_containers(name: str, *modules: str) -> Check:
             return
         yield skipped(f"{ENGINES[name].title} is not in use")
         for engine in engines:
-            yield from _starts(host, engine)
+            yield from _starts(host, policy, engine)
 
     judge.__doc__ = f"{ENGINES[name].title} starts a container by each route that it offers."
     return check(
@@ -41,13 +41,21 @@ crio = _starts_containers("crio")
 podman = _starts_containers("podman")
 
 
-def _starts(host: Snapshot, engine: Engine) -> Iterator[Verdict]:
+def _starts(host: Snapshot, policy: HostPolicy, engine: Engine) -> Iterator[Verdict]:
     result = engine_result(host, engine.name)
-    if result and result.refused:
+    if result is None:
+        # k3s and RKE2 first start at the join.
+        if engine in STANDALONE and engine.name in policy.engines.named:
+            message = f"the policy names {engine.title}, which was not found running"
+            yield unknown(
+                message, "Start it and verify again. `gpuready check` may name the cause."
+            )
+        return
+    if result.refused:
         yield failed(f"{engine.title} can start no container: {result.refused}")
-    if result and result.spared:
+    if result.spared:
         yield held_back(engine.title, result.spared)
-    for run in result.runs if result else ():
+    for run in result.runs:
         if run.has_started:
             yield passed(f"{_way(engine, run)}: a container started")
         elif run.status == "absent":
@@ -84,7 +92,8 @@ def gpus_inside(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     elif not any(run.takes_gpus for _, run in runs):
         yield warned("containers start, but no engine offers them a way to ask for a GPU")
     elif not tried:
-        is_free = any(not (gpu.left_alone or gpu.ending) for gpu in verification(host).gpus)
+        gpus = verification(host).gpus
+        is_free = any(gpu.has_finished for gpu in gpus) and not any(gpu.stuck_pid for gpu in gpus)
         yield unknown("no route offers a GPU that is free") if is_free else NOT_TRIED
 
 
@@ -106,8 +115,7 @@ def _inside(way: str, run: Run) -> Verdict:
         how = "hung" if run.status == "timed-out" or "Timeout" in run.complaint else "crashed"
         return failed(f"{way}: CUDA {how} in the container", evidence=[run.complaint])
     asked = {uuid.partition("-")[2]: uuid for uuid in run.asked}
-    wrong = [f"lacks {uuid}" for bare, uuid in asked.items() if bare not in (inside.sees or ())]
-    wrong += [f"also sees GPU-{bare}" for bare in inside.sees or () if bare not in asked]
+    wrong = differences(run.asked, [asked.get(bare, f"GPU-{bare}") for bare in inside.sees or ()])
     wrong += [f"got wrong results from {asked[bare]}" for bare in inside.wrong]
     if wrong:
         return failed(

@@ -14,6 +14,8 @@ from gpuready.policy.host import HostPolicy
 from gpuready.text.escaping import counted, some
 
 _ENOUGH_OF_FREE_MEMORY = 0.9
+# The driver logs it for a process that is killed, as ours is, and after any Xid that matters.
+_CLEAN_UP_XID = 45
 
 
 @check(
@@ -145,7 +147,8 @@ def new_errors(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
         parts = [each for each in verification(host).gpus if each.bus_id == gpu.bus_id]
         is_ours = all(each.is_timed_alone and not each.left_alone for each in parts)
         for event in parse_xid_events(lines or ()):
-            if event.bus_id == canonical_bus_id(gpu.bus_id):
+            is_harmless = event.code == _CLEAN_UP_XID or policy.logs.xids.get(event.code) == "none"
+            if event.bus_id == canonical_bus_id(gpu.bus_id) and not is_harmless:
                 say = failed if is_ours else warned
                 yield say(f"{gpu.label}: Xid {event.code} during its test", evidence=[event.line])
 

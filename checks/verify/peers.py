@@ -27,7 +27,7 @@ def peer_copies(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         return
     found = verification(host)
     if found.peers is None:
-        if any(gpu.left_alone or gpu.ending for gpu in found.gpus) or not found.gpus:
+        if not found.is_complete:
             yield NOT_TRIED
         else:
             yield skipped("left out on a node in service" if found.in_service else "needs two GPUs")

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from gpuready.checks.verify.common import held_back
+from gpuready.checks.verify.common import differences, held_back
 from gpuready.collector.engine_table import ENGINES
 from gpuready.errors import Unknown
 from gpuready.evidence.snapshot import Command, Snapshot
@@ -56,10 +56,8 @@ def _judge(engine: str, asked: set[str], command: Command) -> Verdict:
     if command.status != "ok":
         return failed(f"{engine}: the container {command.complaint}", evidence=evidence)
     seen = set(re.findall(r"\(UUID: (GPU-[\w-]+)\)", command.stdout))
-    if seen == asked:
+    if not (wrong := differences(asked, seen)):
         return passed(f"{engine}: a container sees the GPUs that it asks for", evidence)
-    wrong = [f"lacks {uuid}" for uuid in sorted(asked - seen)]
-    wrong += [f"also sees {uuid}" for uuid in sorted(seen - asked)]
     return failed(
         f"{engine}: a container that asked for {len(asked)} of the GPUs {', '.join(wrong)}",
         evidence=evidence,

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from gpuready.checks.verify.common import PROFILE, each_tested
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, check, failed, skipped, warned
+from gpuready.model.hardware import pcie
 from gpuready.model.verify.gpu_results import GpuResult, verification
 from gpuready.model.verify.speeds import FROM_HOST, MEMORY, TENSOR, TO_HOST, Speed
+from gpuready.parsers.nvidia_smi import canonical_bus_id
 from gpuready.policy.host import HostPolicy
 
 # Shares of a limit. Memory that spends bandwidth on ECC reaches two thirds of its own, and a
@@ -19,10 +21,15 @@ _HARDWARE_SLOWDOWNS = {0x40: "heat", 0x80: "the power brake", 0x8: "a hardware s
 _LOOK_AT_CLOCKS = "nvidia-smi -q -d CLOCK,POWER,TEMPERATURE,PERFORMANCE  # then check the cooling"
 
 
-def _too_slow(host: Snapshot, gpu: GpuResult, speed: Speed, floor: int | None) -> Iterator[Verdict]:
-    """Against the fastest of its model, since no fault makes a GPU faster."""
+def _of_its_model(host: Snapshot, gpu: GpuResult) -> list[GpuResult]:
+    return [each for each in verification(host).gpus if each.model == gpu.model]
+
+
+def _too_slow(
+    gpu: GpuResult, alike: Sequence[GpuResult], speed: Speed, floor: int | None
+) -> Iterator[Verdict]:
+    """Against the fastest of its like, since no fault makes a GPU faster."""
     value = getattr(gpu, speed.name)
-    alike = [each for each in verification(host).gpus if each.model == gpu.model]
     best = max(getattr(each, speed.name) or 0 for each in alike)
     problem = speed.short_of(value, best or 1, "the best here,")
     yield Verdict(speed.outcome(value, best), f"{gpu.label}: {problem}")
@@ -47,7 +54,7 @@ def memory_speed(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
     """Each GPU's memory bandwidth is near its limit, and that of the host's other GPUs."""
 
     def problems(gpu: GpuResult) -> Iterator[Verdict]:
-        yield from _too_slow(host, gpu, MEMORY, policy.verify.min_memory_gbps)
+        yield from _too_slow(gpu, _of_its_model(host, gpu), MEMORY, policy.verify.min_memory_gbps)
         value, limit = gpu.memory_gbps or 0, gpu.memory_limit_gbps
         # A small instance has too few SMs to fill its share of the bus.
         if value < _OF_MEMORY_LIMIT * limit and not gpu.is_mig:
@@ -73,7 +80,7 @@ def tensor_speed(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
     """Each GPU's tensor throughput is near its limit, and that of the host's other GPUs."""
 
     def problems(gpu: GpuResult) -> Iterator[Verdict]:
-        yield from _too_slow(host, gpu, TENSOR, policy.verify.min_tensor_tflops)
+        yield from _too_slow(gpu, _of_its_model(host, gpu), TENSOR, policy.verify.min_tensor_tflops)
         value, limit = gpu.tensor_tflops or 0, gpu.tensor_limit_tflops or 0
         if value < _OF_TENSOR_LIMIT * limit:
             yield failed(f"{gpu.label}: " + TENSOR.short_of(value, limit, "its limit,"))
@@ -103,9 +110,10 @@ def host_copies(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
         if gpu.copy_damage and gpu.copy_damage.count:
             yield failed(f"{gpu.label}: a copy to the host and back gave {gpu.copy_damage}")
         if gpu.is_timed_alone:
+            alike = _in_like_slots(host, gpu)
             for speed in (TO_HOST, FROM_HOST):
-                yield from _too_slow(host, gpu, speed, policy.verify.min_host_copy_gbps)
-            yield from _link_problems(gpu)
+                yield from _too_slow(gpu, alike, speed, policy.verify.min_host_copy_gbps)
+            yield from _link_problems(host, gpu)
 
     return each_tested(
         host,
@@ -115,13 +123,21 @@ def host_copies(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
     )
 
 
-def _link_problems(gpu: GpuResult) -> Iterator[Verdict]:
+def _in_like_slots(host: Snapshot, gpu: GpuResult) -> list[GpuResult]:
+    """A GPU in a slot that is built narrow is not compared with those in wider ones."""
+    lanes = pcie.slot_width(host, canonical_bus_id(gpu.bus_id))
+    alike = _of_its_model(host, gpu)
+    return [each for each in alike if not lanes or (each.link_width or 0) <= lanes] or [gpu]
+
+
+def _link_problems(host: Snapshot, gpu: GpuResult) -> Iterator[Verdict]:
     limit, now, most = gpu.link_limit_gbps, gpu.link_generation, gpu.max_link_generation
     speeds = {speed: getattr(gpu, speed.name) for speed in (TO_HOST, FROM_HOST)}
     # Faster than the link means that copies go another way, as between Grace and its GPU.
     if not (limit and now) or max(speeds.values()) > limit:
         return
-    if most and now < most:
+    others = [each.link_generation for each in _of_its_model(host, gpu)]
+    if most and now < most and not pcie.may_be_an_older_slot(host, now, others):
         say = failed if now < most - 1 else warned
         yield say(f"{gpu.label}: its link stays at Gen{now} under load, and can do Gen{most}")
     for speed, value in speeds.items():

@@ -1,7 +1,10 @@
 """The containers of a verification, with stand-ins for the engines' clients."""
 
+import errno
 import json
 import re
+import tempfile
+from unittest import mock
 
 import pytest
 
@@ -113,6 +116,8 @@ def test_in_cdi_mode_the_flag_is_no_route_and_gpus_go_by_the_specs_names(engines
     assert problems(findings) == {} and findings["verify.podman"].outcome == "pass"
     routes = {route for route, _ in asked(engines)}
     assert routes >= {"docker default runtime", "docker CDI", "podman CDI"}
+    [podman] = (call for call in runs(engines) if call[0] == "podman")
+    assert "--cgroup-parent" in podman and podman[1] == "--cgroup-manager=systemd"
     assert "--gpus" not in str(runs(engines)) and "DEVICES=GPU-" not in str(runs(engines))
     engines.variables["LAB_FAULT"] = "no-runtime"
     assert problems(engines.verify()) == STARTS | {"verify.podman": "fail"}
@@ -174,3 +179,17 @@ def test_docker_is_held_back_where_it_would_cost_a_container_its_gpu(
     assert findings["verify.docker"].outcome == ("unknown" if is_spared else "pass")
     assert findings["verify.containerd"].outcome == "pass"
     assert any(call[0] == "docker" for call in engines.calls()) != is_spared
+
+
+def test_a_full_run_folder_costs_only_the_containers(engines):
+    full = OSError(errno.ENOSPC, "No space left on device")
+    with mock.patch.object(tempfile, "TemporaryDirectory", side_effect=full):
+        findings = engines.verify()
+    assert problems(findings) == dict.fromkeys(STARTS, "unknown")
+    assert "No space left" in findings["verify.docker"].message
+    assert findings["verify.memory"].outcome == "pass"
+
+
+def test_a_stopped_engine_that_the_policy_names_is_not_passed_over(gpus):
+    assert problems(gpus.verify()) == {}
+    assert problems(gpus.findings("engines: {docker: {}}")) == {"verify.docker": "unknown"}

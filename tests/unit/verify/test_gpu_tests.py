@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from gpuready.collector.verify.worker import Worker
+from tests.support.gpu_servers import Server
 from tests.support.standin_gpus import problems
 
 GIB = 2**30
@@ -166,3 +168,57 @@ def test_a_snapshot_without_a_verification_passes_nothing(gpus):
 def test_an_integrated_gpu_leaves_the_hosts_memory_alone(gpus):
     gpus.give("all", {"integrated": 1})
     assert problems(gpus.verify()) == {} and max(gpus.taken("memory").values()) < GIB
+
+
+def test_the_clean_up_xid_and_those_that_the_policy_ignores_fail_nothing(gpus):
+    gpus.verify()
+    lines = [f"NVRM: Xid (PCI:0000:00:07): {code}, pid=9" for code in (45, 121)]
+    gpus.host.data("verify")["new_xids"] = lines
+    assert gpus.findings()["verify.new-errors"].evidence == (lines[1],)
+    assert problems(gpus.findings("logs: {xids: {121: none}}")) == {}
+
+
+@pytest.mark.parametrize(
+    "ending, says",
+    [
+        ({"kind": "crashed", "code": -9}, "was killed in the memory test (signal 9)"),
+        ({"kind": "error", "code": 801, "error": "CUDA_ERROR_NOT_SUPPORTED"}, "NOT_SUPPORTED"),
+    ],
+)
+def test_an_ending_that_says_nothing_of_the_gpu_does_not_fail_it(gpus, ending, says):
+    gpus.verify()
+    gpus.host.data("verify")["gpus"][1]["ending"] = ending | {"step": "memory"}
+    findings = gpus.findings()
+    assert problems(findings) == {"verify.gpus": "unknown"}
+    assert says in findings["verify.gpus"].message
+
+
+def test_a_guests_gpus_may_all_sit_in_older_slots(gpus):
+    gpus.give("all", {"link-generation": 3, "host-speed": 0.2})
+    assert problems(gpus.verify()) == {}
+    Server(gpus.host)
+    assert problems(gpus.findings()) == {"verify.host-copies": "fail"}
+
+
+def test_a_slot_that_is_built_narrow_is_no_fault(gpus):
+    server = Server(gpus.host)
+    gpus.give(1, {"link-width": 4, "host-speed": 0.25})
+    assert problems(gpus.verify()) == {"verify.host-copies": "fail"}
+    server.set(server.gpu_port(1), max_link_width=4)
+    assert problems(gpus.findings()) == {}
+
+
+def test_with_a_process_stuck_in_the_driver_no_gpu_is_touched_again(engines, monkeypatch):
+    leave = Worker.__exit__
+
+    def leave_stuck(worker, *error):
+        leave(worker, *error)
+        if worker.record.get("link_width") == 8:
+            worker.record["stuck_pid"] = 99
+
+    monkeypatch.setattr(Worker, "__exit__", leave_stuck)
+    engines.give(1, {"link-width": 8})
+    findings = engines.verify()
+    assert problems(findings) == {"verify.gpus": "fail"}
+    assert findings["verify.peer-copies"].caused_by == "verify.gpus"
+    assert findings["verify.docker"].outcome == "pass" and "GPU-" not in str(engines.calls())

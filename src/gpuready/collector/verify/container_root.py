@@ -27,7 +27,9 @@ class ContainerRoot:
             for path in _loaded_libraries()
             if path.startswith("/") and "lib-dynload" not in path
         }
-        loader = next(name for name in libraries if name.startswith("ld-"))
+        loader = next((name for name in libraries if name.startswith(("ld-", "ld64."))), None)
+        if loader is None:
+            raise OSError("{} uses no dynamic loader".format(sys.executable))
         python, standard_library = os.path.realpath(sys.executable), os.path.dirname(os.__file__)
         self.mounts: List[Tuple[str, str]] = [
             (python, python),

@@ -21,7 +21,7 @@ from .engines import Container, Engine, Refused
 from .routes import PLAIN, Route, Toolkit
 from .worker import last_reply
 
-Deal = Dict[Tuple[str, Route], List[List[Gpu]]]
+Shares = Dict[Tuple[str, Route], List[List[Gpu]]]
 """By engine and route, the GPUs of each container."""
 
 
@@ -43,31 +43,29 @@ class Containers:
     def verify(self, gpus: List[Gpu]) -> None:
         """Each free GPU goes into one container, which must see it and compute on it."""
         found = self._connect(PROBE)
-        deal = self._deal(found, gpus)
+        if not found:
+            return
+        shares = self._share_out(found, gpus)
         # Each has the time limit to itself, so they must not wait for one another's processor.
         at_once = 1 if any(gpu.is_exclusive for gpu in gpus) else len(os.sched_getaffinity(0))
+        turns = threading.Semaphore(at_once)
+
+        def test(root: ContainerRoot, name: str, engine: Engine) -> List[Dict[str, Any]]:
+            plan = [(route, each) for route in engine.routes for each in shares[name, route]]
+            try:
+                image = engine.make_image(root, self._name + "-" + name)
+                with ThreadPoolExecutor(max(len(plan), 1)) as pool:
+                    return list(pool.map(partial(self._compute, engine, root, image, turns), plan))
+            finally:
+                engine.remove_image(self._name + "-" + name)
+
         with contextlib.ExitStack() as stack:
-            turns = threading.Semaphore(at_once)
-            if found and not os.geteuid():
-                # In memory, so that it is the engine which finds a disk full.
-                scratch = tempfile.TemporaryDirectory(
-                    "", self._name, self._gatherer.tree.local_path("/run")
-                )
-                root = ContainerRoot(stack.enter_context(scratch))
-
-            def test(name: str, engine: Engine) -> List[Dict[str, Any]]:
-                if os.geteuid():
-                    raise PermissionError
-                plan = [(route, each) for route in engine.routes for each in deal[name, route]]
-                try:
-                    image = engine.make_image(root, self._name + "-" + name)
-                    with ThreadPoolExecutor(max(len(plan), 1)) as pool:
-                        compute = partial(self._compute, engine, root, image, turns)
-                        return list(pool.map(compute, plan))
-                finally:
-                    engine.remove_image(self._name + "-" + name)
-
-            self._each(PROBE, found, test)
+            try:
+                root = self._make_root(stack)
+            except (PermissionError, RuntimeError) as error:  # The GPUs' results still stand.
+                self._each(PROBE, found, partial(_fail_with, error))
+            else:
+                self._each(PROBE, found, partial(test, root))
 
     def smoke_test(self, image: str, gpus: List[Gpu]) -> None:
         """nvidia-smi in the operator's image. No run means that the engine lacks the image."""
@@ -122,20 +120,31 @@ class Containers:
         if found and self._slice:
             commands.run(["systemctl", "stop", self._slice], self._gatherer.deadline)
 
-    def _deal(self, found: Dict[str, Engine], gpus: List[Gpu]) -> Deal:
-        """Like cards, so that every GPU is tried and no container has them all."""
-        deal: Deal = {(name, route): [[]] for name in found for route in found[name].routes}
-        takers = [key for key in deal if key[1].kind != PLAIN]
+    def _make_root(self, stack: contextlib.ExitStack) -> ContainerRoot:
+        if os.geteuid():
+            raise PermissionError
+        # In memory, so that it is the engine which finds a disk full.
+        parent = self._gatherer.tree.local_path("/run")
+        try:
+            scratch = tempfile.TemporaryDirectory("", self._name, parent)
+            return ContainerRoot(stack.enter_context(scratch))
+        except OSError as error:
+            raise RuntimeError("could not make a container's root: {}".format(error)) from None
+
+    def _share_out(self, found: Dict[str, Engine], gpus: List[Gpu]) -> Shares:
+        """In turn, so that every GPU is tried and no container has them all."""
+        shares: Shares = {(name, route): [[]] for name in found for route in found[name].routes}
+        gpu_routes = [key for key in shares if key[1].kind != PLAIN]
         # A process can use only one MIG instance.
-        cards = [gpu for gpu in gpus if not gpu.is_mig] or gpus[: len(takers)]
-        if len(takers) == 1 and len(cards) > 1:
-            deal[takers[0]].append([])
-        hands = [(key[1], hand) for key in takers for hand in deal[key]]
-        for number, (route, hand) in enumerate(hands):
-            offered = [gpu for gpu in cards if self._toolkit.name_of(gpu, route)]
+        usable = [gpu for gpu in gpus if not gpu.is_mig] or gpus[: len(gpu_routes)]
+        if len(gpu_routes) == 1 and len(usable) > 1:
+            shares[gpu_routes[0]].append([])
+        containers = [(key[1], share) for key in gpu_routes for share in shares[key]]
+        for number, (route, share) in enumerate(containers):
+            offered = [gpu for gpu in usable if self._toolkit.name_of(gpu, route)]
             if offered:
-                hand += offered[number % len(offered) :: len(hands)]
-        return deal
+                share += offered[number % len(offered) :: len(containers)]
+        return shares
 
     def _compute(
         self,
@@ -175,6 +184,10 @@ class Containers:
 
     def _new_name(self) -> str:
         return "{}-{}".format(self._name, next(self._numbers))
+
+
+def _fail_with(error: Exception, name: str, engine: Engine) -> None:
+    raise error
 
 
 def _outcome(work: Callable[..., Any], *arguments: Any) -> Dict[str, Any]:

@@ -182,7 +182,9 @@ class Podman(_WithDockersCommands):
         asked = self._gatherer.commands.get("podman-version", {"status": "absent"})
         if asked["status"] == "absent":
             raise FileNotFoundError
-        self._client, self._uses_systemd = ["podman"], True
+        # Where containers.conf chooses cgroupfs, Podman would refuse our slice.
+        self._client = ["podman", "--cgroup-manager=systemd"] if self._slice else ["podman"]
+        self._uses_systemd = True
         knows_cdi = not re.search(r"version ([0-3]\.|4\.0\.)", asked.get("stdout", ""))
         self.routes = toolkit.cdi_route("CDI") if knows_cdi else []
         self.routes = self.routes or [Route("default runtime", PLAIN)]

@@ -64,11 +64,14 @@ def _verify(gatherer: Gatherer, options: Dict[str, Any], stop: threading.Event) 
     )
     records = {gpu.uuid: record for gpu, record in zip(free, tests.each_gpu(free))}
     # A GPU that hung would hang what follows too, and one that a job has taken is the job's.
-    free = [gpu for gpu in free if not {"ending", "stuck_pid"} & set(records[gpu.uuid])]
-    peers = tests.between(free)
+    free = [gpu for gpu in free if "ending" not in records[gpu.uuid]]
+    # A process that is stuck in the driver may hold the lock that every GPU needs.
+    is_stuck = any("stuck_pid" in record for record in records.values())
+    peers = None if is_stuck else tests.between(free)
     gatherer.finish_phase()
     if not stop.is_set():
-        Containers(gatherer, stop).verify([] if "stuck_pid" in (peers or {}) else free)
+        is_stuck = is_stuck or "stuck_pid" in (peers or {})
+        Containers(gatherer, stop).verify([] if is_stuck else free)
     return {
         "gpus": [dict(gpu._asdict(), **records.get(gpu.uuid, {})) for gpu in gpus],
         "peers": peers,

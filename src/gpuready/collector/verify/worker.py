@@ -25,8 +25,8 @@ for name, source in {sources}:
 """
 _READ_PROGRAM = "import json, sys; exec(json.loads(sys.stdin.readline()))"
 _POLL_SECONDS = 0.1
-# The driver takes a while to free a large allocation.
-_EXIT_SECONDS = 10
+# The driver frees large allocations and, without persistence mode, stops one GPU after another.
+_EXIT_SECONDS = 30
 
 
 def program(call: str) -> str:

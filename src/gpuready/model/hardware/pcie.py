@@ -1,6 +1,6 @@
 """The PCIe tree above the GPUs and adapters, and the links in it that fall short."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -114,7 +114,7 @@ def narrow_gpu_link(host: Snapshot, gpu: SmiGpu) -> str | None:
     link = gpu_links(host)[gpu.bus_id]
     if not (link.width and link.max_width) or link.width >= link.max_width:
         return None
-    if gpu.text("pci/pci_device_id") in _ON_ONE_LANE or link.width == _slot_width(host, gpu.bus_id):
+    if gpu.text("pci/pci_device_id") in _ON_ONE_LANE or link.width == slot_width(host, gpu.bus_id):
         return None
     if link.width * 2 == link.max_width and _may_use_half(host, gpu):
         return None
@@ -126,10 +126,26 @@ def slow_gpu_link(host: Snapshot, gpu: SmiGpu) -> str | None:
     link = gpu_links(host)[gpu.bus_id]
     if not (link.generation and link.max_generation) or link.generation >= link.max_generation:
         return None
-    # A guest's driver cannot see the slot, so only like GPUs tell whether it is an older one.
-    if not is_busy(gpu) or (link.generation > 2 and is_guest(host) and not _is_outrun(host, gpu)):
+    others = (each.generation for each in _alike(host, gpu))
+    if not is_busy(gpu) or may_be_an_older_slot(host, link.generation, others):
         return None
     return f"Gen{link.generation} under load, and can be Gen{link.max_generation}"
+
+
+def may_be_an_older_slot(
+    host: Snapshot, generation: int, of_its_like: Iterable[int | None]
+) -> bool:
+    """A guest's driver cannot see the slot, so only like GPUs tell whether it can do more."""
+    is_outrun = any((each or 0) > generation for each in of_its_like)
+    return generation > 2 and is_guest(host) and not is_outrun
+
+
+def slot_width(host: Snapshot, bus_id: str) -> int | None:
+    """None in a guest, whose bridges are made up."""
+    device = devices(host).get(bus_id)
+    if device is None or not device.ends_a_link or is_guest(host):
+        return None
+    return devices(host)[device.path[-1]].max_width
 
 
 @derived
@@ -186,13 +202,6 @@ def _is_narrow_even_if_idle(tree: Mapping[str, Device], gpu: Device, width: int)
     return lanes * 2 < width or (lanes < width and (is_alone or (gpu.generation or 0) > 1))
 
 
-def _slot_width(host: Snapshot, bus_id: str) -> int | None:
-    device = devices(host).get(bus_id)
-    if device is None or not device.ends_a_link or is_guest(host):
-        return None
-    return devices(host)[device.path[-1]].max_width
-
-
 def _alike(host: Snapshot, gpu: SmiGpu) -> list[GpuLink]:
     state = gpu.text("performance_state")
     return [
@@ -200,11 +209,6 @@ def _alike(host: Snapshot, gpu: SmiGpu) -> list[GpuLink]:
         for other in smi_report(host).gpus
         if other.name == gpu.name and other.text("performance_state") == state
     ]
-
-
-def _is_outrun(host: Snapshot, gpu: SmiGpu) -> bool:
-    own = gpu_links(host)[gpu.bus_id].generation or 0
-    return any((other.generation or 0) > own for other in _alike(host, gpu))
 
 
 def _may_use_half(host: Snapshot, gpu: SmiGpu) -> bool:

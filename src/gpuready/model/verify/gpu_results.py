@@ -1,6 +1,7 @@
 """What the tests of the GPUs recorded. A field is None where its step did not run."""
 
 import re
+import signal
 from typing import Literal
 
 from pydantic import ValidationError
@@ -10,8 +11,11 @@ from gpuready.collector.verify import PROBE
 from gpuready.errors import Malformed, Unknown
 from gpuready.evidence.snapshot import Record, Snapshot, derived
 
-# Of CUDA's errors, these say that the GPU was taken, or that the driver cannot compile our kernels.
-_SAYS_NOTHING_OF_THE_GPU = (2, 46, 209, 218, 221, 222, 223)
+# Of CUDA's errors, these say that the GPU was taken, that the driver cannot compile our kernels,
+# or that it does not offer a call here.
+_SAYS_NOTHING_OF_THE_GPU = (2, 46, 209, 218, 221, 222, 223, 800, 801)
+# From an operator, a scheduler's epilog, or the kernel when the host is out of memory.
+_SENT_BY_OTHERS = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
 _STEPS = {
     "start": "while starting CUDA",
     "compute": "while computing",
@@ -35,20 +39,26 @@ class Ending(Record):
     seconds: int = 0
 
     @property
+    def signal_number(self) -> int | None:
+        """A crash with none is Python's complaint."""
+        return -self.code if self.kind == "crashed" and self.code and self.code < 0 else None
+
+    @property
     def is_a_fault(self) -> bool:
         if self.kind == "crashed":
-            return (self.code or 0) < 0  # By a signal. Anything else is Python's complaint.
+            return self.signal_number not in (None, *_SENT_BY_OTHERS)
         if self.kind == "error":
             return self.code not in _SAYS_NOTHING_OF_THE_GPU
         return self.kind == "hung"
 
     def __str__(self) -> str:
         where = _STEPS.get(self.step, "")
-        died = f"signal {-self.code}" if self.is_a_fault and self.code else self.error
+        died = "was killed" if self.signal_number in _SENT_BY_OTHERS else "crashed"
+        cause = f"signal {self.signal_number}" if self.signal_number else self.error
         return {
             "error": f"{self.error} {where}".strip(),
             "hung": f"it hung {where}, and was stopped after {self.seconds} s",
-            "crashed": f"the test crashed {where} ({died})",
+            "crashed": f"the test {died} {where} ({cause})",
             "job-arrived": "a job arrived, and the test gave way",
             "cut-short": f"the run was interrupted or out of time {where}",
         }[self.kind]
@@ -116,6 +126,10 @@ class GpuResult(Record):
         return f"{'MIG instance' if self.is_mig else 'GPU'} {self.number} ({self.uuid})"
 
     @property
+    def has_finished(self) -> bool:
+        return not (self.left_alone or self.ending or self.stuck_pid)
+
+    @property
     def is_timed_alone(self) -> bool:
         """Whether its speeds are its own."""
         return not (self.is_shared or (self.ending and self.ending.kind == "job-arrived"))
@@ -161,6 +175,10 @@ class Verification(Record):
     duration: int = 0
     seconds: float = 0
     new_xids: tuple[str, ...] | None = None
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.gpus) and all(gpu.has_finished for gpu in self.gpus)
 
     def gpu(self, uuid: str) -> GpuResult:
         return next(each for each in self.gpus if each.uuid == uuid)
