@@ -11,6 +11,7 @@ from gpuready.model.hardware.parts import is_guest
 ASK_THE_PROVIDER = (
     "# The hardware is your provider's. Report this to them, and move the work to another machine."
 )
+RESEAT = "# Reseat the card, its riser and their cables, and check the slot in the firmware."
 
 
 def hands_on(host: Snapshot, advice: str) -> str:

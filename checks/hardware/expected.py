@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpuready.checks.common.each_gpu import ANSWERS, NO_REPORT, reported_gpus
-from gpuready.checks.common.hardware import hands_on
+from gpuready.checks.common.hardware import RESEAT, hands_on
 from gpuready.collector.topics.hardware import ADAPTERS, PARTS
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, check, failed, passed, unknown
@@ -53,7 +53,7 @@ def host_parts(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     severity="high",
     judges=["hardware.pcie_generation", "hardware.pcie_width"],
     why="A GPU in the wrong slot, or behind a wrong firmware setting, runs at that slot's best.",
-    fix="# Reseat the card and its riser, and check the slot's settings in the firmware.",
+    fix=RESEAT,
     requires=[ANSWERS],
 )
 def gpu_links(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
@@ -67,8 +67,9 @@ def gpu_links(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     for gpu in gpus or ():
         link = pcie.gpu_links(host)[gpu.bus_id]
         saves_power = pcie.is_idle(gpu) and not pcie.narrow_gpu_link(host, gpu)
+        generation = link.generation if pcie.slow_gpu_link(host, gpu) else link.max_generation
         for key, unit, have in (
-            ("pcie_generation", "Gen", link.max_generation),
+            ("pcie_generation", "Gen", generation),
             ("pcie_width", "x", link.max_width if saves_power else link.width),
         ):
             if not (least := getattr(wanted, key)):
@@ -102,9 +103,9 @@ def rdma_ports(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         for name in wanted.rdma_devices
         if not (name in adapters and adapters[name].active_ports)
     ]
-    active = rdma.active_ports(host)
-    slow = [port for port in active if (port.rate or 0) < (wanted.rdma_rate or 0)]
-    good, least = len(active) - len(slow), wanted.rdma_ports or 1
+    fast = rdma.ports_at(host, wanted.rdma_rate or 0)
+    slow = [port for port in rdma.active_ports(host) if port not in fast]
+    good, least = len(fast), wanted.rdma_ports or 1
     at_rate = f" at {wanted.rdma_rate} Gb/s" if wanted.rdma_rate else ""
     faults = [
         f"{port} runs at {port.rate or 0:g} Gb/s"

@@ -191,7 +191,7 @@ def _driver_version(host: Snapshot) -> Version | None:
 
 
 def _install(host: Snapshot, *names: str, version: str = "") -> str:
-    return f"{family(host).install_command(names, version)}"
+    return family(host).install_command(names, version)
 
 
 def _install_manager(host: Snapshot) -> str:

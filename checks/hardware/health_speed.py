@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from gpuready.checks.common.each_gpu import ANSWERS, each_gpu
-from gpuready.checks.common.hardware import hands_on, over_limits
+from gpuready.checks.common.hardware import RESEAT, hands_on, over_limits
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, check, warned
 from gpuready.model.hardware import health, pcie
@@ -21,7 +21,6 @@ _COOLING_AND_POWER = (
     "# Check the fans, the airflow and the power supplies.\n"
     "nvidia-smi -q -d TEMPERATURE,POWER,PERFORMANCE"
 )
-_RESEAT = "# Reseat the card and its riser, and check the slot's settings in the firmware."
 _SLOWED_TIMES = "clocks_event_reasons_counters"
 
 
@@ -29,7 +28,7 @@ _SLOWED_TIMES = "clocks_event_reasons_counters"
     id="health.pcie-width",
     severity="medium",
     why="A link that trained on fewer lanes slows every copy, and every job that spans the GPU.",
-    fix=_RESEAT,
+    fix=RESEAT,
     requires=[ANSWERS],
 )
 def pcie_width(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
@@ -48,7 +47,7 @@ def pcie_width(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
     id="health.pcie-speed",
     severity="medium",
     why="Each PCIe generation that a link falls back halves the speed of every copy.",
-    fix=_RESEAT,
+    fix=RESEAT,
     requires=[ANSWERS],
 )
 def pcie_speed(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
@@ -72,7 +71,7 @@ def pcie_speed(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
     id="health.pcie-replays",
     severity="medium",
     why="A link sends a damaged packet again. Many replays slow it, and come before a lost GPU.",
-    fix=_RESEAT,
+    fix=RESEAT,
     requires=[ANSWERS],
 )
 def pcie_replays(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
@@ -80,7 +79,7 @@ def pcie_replays(host: Snapshot, policy: HostPolicy) -> list[Verdict]:
 
     def problems(gpu: SmiGpu) -> Iterator[Verdict]:
         totals = {"replay_counter": gpu.number("pci/replay_counter") or 0}
-        return over_limits(host, "replays", f"GPU {gpu.index}", totals, _name(gpu), _RESEAT)
+        return over_limits(host, "replays", f"GPU {gpu.index}", totals, _name(gpu), RESEAT)
 
     return each_gpu(
         host,
@@ -129,7 +128,7 @@ def _name(gpu: SmiGpu) -> str:
 
 def _short_link(host: Snapshot, gpu: SmiGpu, shortfall: str | None) -> Iterator[Verdict]:
     if shortfall:
-        advice = f"{_RESEAT}\nlspci -vv -s {shlex.quote(gpu.bus_id)} | grep Lnk"
+        advice = f"{RESEAT}\nlspci -vv -s {shlex.quote(gpu.bus_id)} | grep Lnk"
         yield warned(f"{_name(gpu)}: its PCIe link is {shortfall}", hands_on(host, advice))
 
 

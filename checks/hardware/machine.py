@@ -17,9 +17,10 @@ from gpuready.policy.host import HostPolicy
 _MEMORY_MODULES = "# Find the module in the BMC's event log, and have it reseated or replaced."
 # The firmware and the kernel keep a few GiB of the first node for themselves.
 _UNEVEN_SHARE, _UNEVEN_GIB = 0.05, 7
+_LOOK_AT_THE_DISK = "journalctl -k -b -p err\nfindmnt {}"
 _MOUNT_FAULTS = {
     states.MISSING: ("is in /etc/fstab, and is not mounted", "mount {}"),
-    states.READ_ONLY: ("has become read-only", "journalctl -k -b -p err\nfindmnt {}"),
+    states.READ_ONLY: ("has become read-only", _LOOK_AT_THE_DISK),
     states.SILENT: (
         f"did not answer within {states.ANSWER_SECONDS} s",
         "# Check its server, and the network on the way there.\ngrep -F {} /proc/mounts",
@@ -104,5 +105,7 @@ def mounts(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     for folder, state in found.items():
         if state in _MOUNT_FAULTS:
             words, fix = _MOUNT_FAULTS[state]
-            stops_work = state == states.READ_ONLY and folder in ("/", "/var")
+            if state == states.STALE and folder in ("/", "/usr", "/var"):
+                fix = _LOOK_AT_THE_DISK  # Unmounting it would take the host down.
+            stops_work = state in (states.READ_ONLY, states.STALE) and folder in ("/", "/var")
             yield fault(stops_work, f"{folder} {words}", fix.format(shlex.quote(folder)))

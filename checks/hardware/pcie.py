@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from gpuready.checks.common.hardware import hands_on, nothing_seen, over_limits
+from gpuready.checks.common.hardware import RESEAT, hands_on, nothing_seen, over_limits
 from gpuready.checks.driver.gpus import peer_to_peer
 from gpuready.collector.topics.hardware import PCI_TREE
 from gpuready.evidence.snapshot import Snapshot
@@ -14,14 +14,12 @@ from gpuready.model.hardware.parts import is_guest, parts
 from gpuready.policy.host import HostPolicy
 from gpuready.text.escaping import counted, some
 
-_RESEAT = "# Reseat the card, its riser and their cables, and check the slot in the firmware."
-
 
 @check(
     id="pcie.links",
     severity="medium",
     why="One link that trained below what both its ends can do slows everything behind it.",
-    fix=_RESEAT,
+    fix=RESEAT,
 )
 def links(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """Each PCIe link to a GPU or an RDMA adapter runs as fast as both its ends can."""
@@ -32,11 +30,11 @@ def links(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         return
     yield passed("no link is slower or narrower than expected")
     for each in pcie.silent_adapters(host):
-        yield warned(f"{each} does not answer on its PCIe link", hands_on(host, _RESEAT))
+        yield warned(f"{each} does not answer on its PCIe link", hands_on(host, RESEAT))
     for bus_id, shortfall in pcie.short_links(host).items():
         device = tree[bus_id]
         port = f" from port {device.path[-1]}" if device.path else ""
-        advice = f"{_RESEAT}\nlspci -vv -s {shlex.quote(bus_id)} | grep Lnk"
+        advice = f"{RESEAT}\nlspci -vv -s {shlex.quote(bus_id)} | grep Lnk"
         yield warned(
             f"the link{port} to {_named(host, device)} is {shortfall}", hands_on(host, advice)
         )
@@ -46,7 +44,7 @@ def links(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     id="pcie.errors",
     severity="high",
     why="A link with errors loses speed, and then the device behind it.",
-    fix=f"journalctl -k -b --grep AER\n{_RESEAT}",
+    fix=f"journalctl -k -b --grep AER\n{RESEAT}",
 )
 def errors(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     """The PCIe path to each GPU and adapter has had no uncorrected error, and few others."""

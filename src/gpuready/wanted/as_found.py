@@ -76,7 +76,8 @@ def _hardware(host: Snapshot) -> Iterator[Part]:
         "nvme_drives": 0 if machine.is_guest(host) else found.working_drives,
         "pcie_generation": min((each.max_generation or 0 for each in links), default=0),
         "pcie_width": min((each.width or 0 for each in links), default=0),
-        "rdma_ports": len(rdma.fastest_ports(host)),
+        # With any front-end port that is as fast, or that one would stand in for a lost rail.
+        "rdma_ports": len(rdma.ports_at(host, rate)) if rate else 0,
         "rdma_rate": rate,
     }
     if not in_container(host) and (known := {key: n for key, n in values.items() if n}):

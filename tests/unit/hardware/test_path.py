@@ -325,3 +325,28 @@ def test_the_command_draws_a_tree_or_says_why_not(host, server, capsys):
     host.remove("/sys")
     result = topology_of(host.root)
     assert result.status == 3 and "shows no GPU" in result.out
+
+
+def test_a_link_that_is_slow_under_load_fails_the_policy(host, server):
+    report(host, 1, current_link_gen=1)
+    assert host.problems(POLICY) == {}
+    report(host, 1, gpu_util="98 %")
+    assert host.problems(POLICY) == {"hardware.pcie": "fail", "health.pcie-speed": "warn"}
+
+
+def test_a_front_end_port_does_not_stand_in_for_a_lost_rail(host, server):
+    server.adapter("front", board="MT_1", layer="Ethernet")
+    [[learned]] = (each.values for each in parts(host.snapshot()) if each.section == "hardware")
+    policy = json.dumps({"hardware": learned})
+    assert host.problems(policy) == {}
+    server.unplug("mlx5_1")
+    assert host.problems(policy) == {"hardware.rdma": "fail"}
+
+
+@pytest.mark.parametrize(
+    "folder, outcome, unmounts",
+    [("/", "fail", False), ("/var", "fail", False), ("/a", "warn", True)],
+)
+def test_the_systems_own_mounts_are_never_to_be_unmounted(host, folder, outcome, unmounts):
+    host.probe(mounts.PROBE, {folder: mounts.STALE})
+    assert ("umount" in host.only("host.mounts", outcome).fix) == unmounts

@@ -111,6 +111,11 @@ def active_ports(host: Snapshot) -> list[Port]:
     return [port for adapter in adapters(host) for port in adapter.active_ports]
 
 
+def ports_at(host: Snapshot, rate: float) -> list[Port]:
+    """Those that are active at this rate or more."""
+    return [port for port in active_ports(host) if (port.rate or 0) >= rate]
+
+
 def fastest_ports(host: Snapshot) -> list[Port]:
     """Of the compute adapters, or where there is none of those that serve no logins."""
     chosen = [each for each in adapters(host) if each.is_compute]
