@@ -99,7 +99,8 @@ def _containerd(
         wanted, reason = wanted_cgroup_driver(host, _without_driver(policy), config), "the others"
     else:
         return
-    yield passed(f"containerd's handlers{' and the kubelet' * bool(kubelet)} use {wanted} cgroups")
+    users = "containerd's handlers and the kubelet" if kubelet else "containerd's handlers"
+    yield passed(f"{users} use {wanted} cgroups")
     for handler in _differing(config, wanted):
         message = f"{_describe(handler, wanted)}, to agree with {reason}"
         if policy.engines.containerd or handler.name in _used_by_gpu_pods(found):

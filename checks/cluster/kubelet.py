@@ -57,7 +57,7 @@ def kubelet_config(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         for key, wanted in _HEADER.items():
             if not str(settings.get(key)).startswith(wanted):
                 verdict = failed if is_whole(host) else warned
-                example = wanted + "v1beta1" * wanted.endswith("/")
+                example = f"{wanted}v1beta1" if wanted.endswith("/") else wanted
                 yield verdict(f"{path}: {key} is {settings.get(key, 'missing')}; wanted {example}")
     for key, allowed in _ALLOWED.items():
         if kubelet.get(key) not in (*allowed, None, ""):

@@ -10,7 +10,7 @@ from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, caused_by, check, failed, passed, skipped, warned
 from gpuready.model.absence import is_whole
 from gpuready.model.cluster import gres
-from gpuready.model.cluster.slurm import SlurmFiles, setting, short_host_name, slurm_files, slurmd
+from gpuready.model.cluster.slurm import SlurmFiles, own_node_name, setting, slurm_files, slurmd
 from gpuready.model.hardware.gpus import driver_gpus, pci_gpus
 from gpuready.model.host.system import cgroup_version, daemons
 from gpuready.model.sharing import mig
@@ -23,7 +23,7 @@ RESTART = "systemctl restart slurmd"
 
 def node_name(host: Snapshot, policy: HostPolicy) -> str:
     in_policy = policy.cluster.slurm.node_name if policy.cluster.slurm else None
-    return in_policy or slurmd(host).node_name or short_host_name(host)
+    return in_policy or slurmd(host).node_name or own_node_name(host)
 
 
 @check(
@@ -111,7 +111,7 @@ def devices_constrained(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]
     files = of_compute_node(host, policy)
     if files is None:
         return
-    fault = failed if _must_confine(host, policy) else warned
+    say = failed if _must_confine(host, policy) else warned
     constrains = setting(files.cgroup, "constraindevices")
     tasks = setting(files.slurm, "taskplugin")
     if not (is_whole(host) or host.exists(f"{files.folder}/cgroup.conf")):
@@ -119,12 +119,12 @@ def devices_constrained(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]
     elif not constrains or constrains[0].lower() not in ("yes", "up", "true", "1"):
         where = constrains[1].where if constrains else f"{files.folder}/cgroup.conf"
         found = constrains[0] if constrains else "not set"
-        yield fault(f"{where}: ConstrainDevices is {found}; wanted yes")
+        yield say(f"{where}: ConstrainDevices is {found}; wanted yes")
     elif not files.slurm:
         yield skipped("ConstrainDevices is on, but there is no slurm.conf to show TaskPlugin")
     elif "cgroup" not in (tasks[0] if tasks else ""):
         where = tasks[1].where if tasks else f"{files.folder}/slurm.conf"
-        yield fault(f"{where}: TaskPlugin lacks task/cgroup, so ConstrainDevices does nothing")
+        yield say(f"{where}: TaskPlugin lacks task/cgroup, so ConstrainDevices does nothing")
     else:
         yield passed("jobs are confined to their own GPUs")
     plugin = setting(files.cgroup, "cgroupplugin")

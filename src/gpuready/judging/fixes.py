@@ -49,7 +49,7 @@ def warning_of_reloads(findings: dict[str, Finding]) -> dict[str, Finding]:
 
 def for_login(check: Check, finding: Finding) -> Finding:
     """A site's own check keeps its fix, which may be prose."""
-    if finding.fix and check.judge.__module__.startswith("gpuready."):
+    if finding.fix and check.is_built_in:
         return replace(finding, fix=with_sudo(finding.fix))
     return finding
 

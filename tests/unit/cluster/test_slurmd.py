@@ -173,3 +173,20 @@ def test_munge_must_run_beside_it(node):
     assert "munge.service is not running" in only(node, RUNNING)
     append(node, SLURM, "AuthType=auth/slurm\n")
     assert node.problems() == {}
+
+
+@pytest.mark.parametrize(
+    "host_name, node_name, outcome",
+    [
+        ("box.example.org", "box.example.org", "pass"),
+        ("box", "box.example.org", "pass"),
+        ("box", "localhost", "pass"),
+        ("box.example.org", "box.example.com", "fail"),
+    ],
+)
+def test_a_line_may_name_the_host_in_full_or_as_localhost(node, host_name, node_name, outcome):
+    node.write("/proc/sys/kernel/hostname", f"{host_name}\n")
+    node.replace(SLURM, "gpu[01-08]", node_name)
+    assert node.audit(profiles=["slurm"])["preflight.slurm-node"].outcome == outcome
+    node.replace(SLURM, "h100:2", "h100:4")
+    assert ("slurm.gres-matches-devices" in node.problems()) == (outcome == "pass")

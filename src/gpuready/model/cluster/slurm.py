@@ -18,6 +18,7 @@ from gpuready.model.host.units import command_line, environment
 from gpuready.parsers.slurm import Line, count_of, parse_config, parse_slurmd_options
 
 UNIT = "slurmd.service"
+_NAME_KEYS = ("nodename", "nodehostname")
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class SlurmFiles:
         for line in self.slurm:
             if line.values.get("nodename", "").upper() == "DEFAULT":
                 defaults |= line.values
-            elif name in line.names("nodename") + line.names("nodehostname"):
+            elif any(name in line.names(key) for key in _NAME_KEYS):
                 return replace(line, values=defaults | line.values)
         return self.dynamic_node
 
@@ -155,12 +156,20 @@ def _programs(host: Snapshot) -> list[str]:
     return [program, host.files[program].real or program] if program else []
 
 
-def short_host_name(host: Snapshot) -> str:
-    name = (host.text("/proc/sys/kernel/hostname") or host.text("/etc/hostname") or "").split()
-    if not name:
+@derived
+def own_node_name(host: Snapshot) -> str:
+    """As slurmd finds it: by the host's short name, then its full one, then as `localhost`."""
+    words = (host.text("/proc/sys/kernel/hostname") or host.text("/etc/hostname") or "").split()
+    if not words:
         host.require_live("the host's name")
         raise Unknown("the host has no name")
-    return name[0].partition(".")[0]
+    short, files = words[0].partition(".")[0], slurm_files(host)
+    if files is None or files.dynamic_node or files.node(short):
+        return short
+    named = [name for line in files.slurm for key in _NAME_KEYS for name in line.names(key)]
+    # The resolver may know a full name that the kernel does not.
+    full = words[:1] if "." in words[0] else [x for x in named if x.startswith(f"{short}.")]
+    return next((name for name in (*full, "localhost") if name in named), short)
 
 
 def _read(host: Snapshot, path: str, seen: list[str]) -> list[Line]:
