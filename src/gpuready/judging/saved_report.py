@@ -16,16 +16,15 @@ from gpuready.judging.json_stream import BadJson, load_streamed
 
 MAX_REPORT_BYTES = 8 * 1024**3
 _HINT = "`gpuready check --format json=FILE` writes one"
-_FINDING = TypeAdapter(Finding)
 
 
-class _Host(BaseModel):
+class _Host(BaseModel, defer_build=True):
     name: str
     findings: tuple[Finding, ...]
     settings: dict[str, str | None] = Field(default_factory=dict)
 
 
-class _Report(BaseModel):
+class _Report(BaseModel, defer_build=True):
     format: Literal[1]
     hosts: list[_Host] = Field(min_length=1)
 
@@ -39,7 +38,7 @@ def read_json(path: Path, hint: str = _HINT) -> Any:
         if path.stat().st_size > MAX_REPORT_BYTES:
             raise InputError(f"{path}: larger than {MAX_REPORT_BYTES >> 30} GiB")
         with path.open("rb") as file:
-            return load_streamed(as_text_file(file), partial(_shared, {}))
+            return load_streamed(as_text_file(file), partial(_shared, TypeAdapter(Finding), {}))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except BadJson as error:
@@ -48,14 +47,14 @@ def read_json(path: Path, hint: str = _HINT) -> Any:
         raise InputError(f"{path}: not a JSON report: {error}; {hint}") from None
 
 
-def _shared(kept: dict[str, Finding], fields: dict[str, Any]) -> Any:
+def _shared(adapter: TypeAdapter[Finding], kept: dict[str, Finding], fields: dict[str, Any]) -> Any:
     """One copy of each finding serves every host. A bad one is left for `reports_in` to name."""
     if "message" not in fields:
         return {sys.intern(name): _shared_text(value) for name, value in fields.items()}
     key = repr(fields)
     if key not in kept:
         try:
-            kept[key] = _FINDING.validate_python(fields)
+            kept[key] = adapter.validate_python(fields)
         except ValidationError:
             return fields
     return kept[key]

@@ -25,8 +25,9 @@ class Section:
         """The first path that has a value. Drivers rename elements, so several may be given."""
         for path in paths:
             # One name at a time is found in C, and a whole path ten times slower in Python.
-            element: ElementTree.Element | None = self.element
-            for name in path.split("/"):
+            first, *rest = path.split("/")
+            element = self._children.get(first)
+            for name in rest:
                 if element is None:
                     break
                 element = element.find(name)
@@ -43,6 +44,11 @@ class Section:
         for name in path.split("/"):
             found = [one for each in found for one in (each if name == "*" else each.findall(name))]
         return list(map(Section, found))
+
+    @cached_property
+    def _children(self) -> dict[str, ElementTree.Element]:
+        """The first of each name. A GPU has seventy, and is asked a hundred times."""
+        return {child.tag: child for child in reversed(self.element)}
 
 
 @dataclass(frozen=True)
