@@ -122,6 +122,17 @@ def test_a_kubelet_on_docker_needs_its_default_and_its_driver(host):
     assert host.problems() == {}
 
 
+def test_a_drop_in_keeps_the_keys_of_a_mapping_that_it_does_not_name(host):
+    make_node(host)
+    host.write("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--config-dir=/etc/k\n")
+    reserved = KUBELET_HEADER + "cpuManagerPolicy: static\nkubeReserved: {%s}\n"
+    host.write("/etc/k/10-a.conf", reserved % "cpu: 500m")
+    host.write("/etc/k/20-b.conf", reserved % "memory: 1Gi")
+    assert host.problems() == {}
+    host.remove("/etc/k/10-a.conf")
+    assert "no CPU is reserved" in only(host, "kubernetes.kubelet-needs")
+
+
 def test_drop_ins_override_the_file_and_flags_override_both(host):
     make_node(host)
     unit = "/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf"

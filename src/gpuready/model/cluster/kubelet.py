@@ -225,11 +225,19 @@ def _add_own_files(host: Snapshot, kubelet: Kubelet) -> None:
             continue
         kubelet.files[path] = parse_mapping(text, path)
         for key, value in kubelet.files[path].items():
-            kubelet.settings[key] = Value(value, f"{path}: {key}")
+            kubelet.settings[key] = Value(_patched(kubelet.get(key), value), f"{path}: {key}")
         gates = kubelet.files[path].get("featureGates")
         for gate, value in gates.items() if isinstance(gates, dict) else ():
             kubelet.feature_gates[gate] = Value(value, f"{path}: featureGates")
     _add_flags(host, kubelet, words)
+
+
+def _patched(earlier: Any, later: Any) -> Any:
+    """A drop-in is a JSON merge patch: it keeps the keys of a mapping that it does not name."""
+    if not (isinstance(earlier, dict) and isinstance(later, dict)):
+        return later
+    merged = earlier | {key: _patched(earlier.get(key), value) for key, value in later.items()}
+    return {key: value for key, value in merged.items() if value is not None}
 
 
 def _add_rancher_files(host: Snapshot, kubelet: Kubelet) -> None:
