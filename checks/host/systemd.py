@@ -50,12 +50,7 @@ def units_valid(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
                     f"{each.path}:{each.line}: EnvironmentFile={each.value} is not there",
                     f"install -D -m 644 /dev/null {shlex.quote(each.value)}",
                 )
-        for path in host.glob(f"/etc/systemd/system/{glob.escape(files.name)}.d/*"):
-            name, suffix = posixpath.splitext(path)
-            # Other suffixes are backups, which are meant not to be read.
-            if suffix.lower() in ("", ".cfg", ".service", ".txt", ".conf") and suffix != ".conf":
-                rename = f"mv {shlex.quote(path)} {shlex.quote(name + '.conf')}"
-                yield warned(f"{path} is not read: a drop-in's name ends in .conf", rename)
+        yield from _misnamed_drop_ins(host, files.name)
 
 
 @check(
@@ -125,6 +120,17 @@ def drop_ins(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         elif live["NeedDaemonReload"] == "yes":
             # Any change to any of its files sets this, and so does enabling another unit.
             yield warned(f"{unit} has changed on disk since systemd loaded it", _RELOAD)
+
+
+def _misnamed_drop_ins(host: Snapshot, unit: str) -> Iterator[Verdict]:
+    paths = host.glob(f"/etc/systemd/system/{glob.escape(unit)}.d/*")
+    for path in paths:
+        name, suffix = posixpath.splitext(path)
+        # Other suffixes are backups, and so is a file beside the drop-in of its name.
+        is_meant = suffix.lower() in ("", ".cfg", ".service", ".txt", ".conf")
+        if is_meant and f"{name}.conf" not in paths:
+            rename = f"mv {shlex.quote(path)} {shlex.quote(name + '.conf')}"
+            yield warned(f"{path} is not read: a drop-in's name ends in .conf", rename)
 
 
 def _start_commands(files: UnitFiles) -> Iterator[Verdict]:

@@ -150,3 +150,11 @@ def test_sound_commands_pass_and_leak_nothing(host, command):
     host.write("/etc/systemd/system/train.service", f"[Service]\nExecStart={command}\n")
     assert host.audit()["systemd.gpu-commands"].outcome == "pass"
     assert "hunter2" not in host.snapshot().model_dump_json()
+
+
+def test_a_misnamed_drop_in_is_never_to_be_moved_over_one_that_is_read(host):
+    folder = "/etc/systemd/system/docker.service.d"
+    host.write(f"{folder}/site.txt", "[Service]\nLimitNOFILE=1024\n")
+    assert host.only("systemd.units-valid", "warn").fix.endswith(f"{folder}/site.conf")
+    host.write(f"{folder}/site.conf", "[Service]\nLimitNOFILE=1048576\n")
+    assert host.problems() == {}
