@@ -11,6 +11,7 @@ from gpuready.errors import InputError
 from gpuready.inventory.host_list import listed_targets
 from gpuready.inventory.target import Target
 from gpuready.text.host_names import MAX_HOSTS, MAX_MENTIONS, count_host_names, split_host_list
+from gpuready.text.limited_file import read_limited
 
 MAX_BYTES = 32 * 1024 * 1024
 # The first that a table has is its column of hosts.
@@ -38,14 +39,7 @@ class _Heading:
 
 
 def inventory_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    if len(raw) > MAX_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
-    return decoded(raw)
+    return decoded(read_limited(path, MAX_BYTES))
 
 
 def is_table(text: str) -> bool:

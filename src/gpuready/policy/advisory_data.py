@@ -15,6 +15,7 @@ from gpuready.collector.encoding import without_bom
 from gpuready.errors import InputError
 from gpuready.findings import Severity
 from gpuready.policy.fields import LowerCase, OneOrMany, Section, Text, matching
+from gpuready.text.limited_file import read_limited
 from gpuready.text.versions import Version
 from gpuready.text.yaml_file import MAX_BYTES, Location, YamlFile
 
@@ -108,15 +109,10 @@ def shipped_data() -> AdvisoryData:
 
 
 def read_data(path: Path) -> AdvisoryData:
+    raw = read_limited(path, MAX_BYTES)
     try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-        if len(raw) > MAX_BYTES:
-            raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
         text = without_bom(raw.decode())
         data = tomllib.loads(text)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: not UTF-8; save the file as UTF-8 text") from None

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from gpuready.errors import InputError
 from gpuready.text.escaping import some
+from gpuready.text.limited_file import read_limited
 
 MAX_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 32
@@ -65,13 +66,7 @@ class YamlFile:
 
 
 def read_yaml(path: Path) -> YamlFile:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    if len(raw) > MAX_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
+    raw = read_limited(path, MAX_BYTES)
     if pasted := re.search(rb"(?m)^ *(?:-|(?:- )?[\w.-]+:)?\xc2\xa0", raw):
         line = raw.count(b"\n", 0, pasted.start()) + 1
         raise InputError(f"{path}:{line}: a no-break space; type an ordinary one")
