@@ -68,19 +68,11 @@ def gpu_links(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         link = pcie.gpu_links(host)[gpu.bus_id]
         saves_power = pcie.is_idle(gpu) and not pcie.narrow_gpu_link(host, gpu)
         generation = link.generation if pcie.slow_gpu_link(host, gpu) else link.max_generation
-        for key, unit, have in (
-            ("pcie_generation", "Gen", generation),
-            ("pcie_width", "x", link.max_width if saves_power else link.width),
-        ):
-            if not (least := getattr(wanted, key)):
-                continue
-            if have is None:
-                yield unknown(f"GPU {gpu.bus_id} does not report its PCIe link")
-            elif have < least:
-                message = f"GPU {gpu.bus_id} has a link of {unit}{have}; hardware.{key} is {least}"
-                yield failed(message, hands_on(host, gpu_links.fix))
-            else:
-                yield passed(f"each link reaches {unit}{least}")
+        width = link.max_width if saves_power else link.width
+        yield from _link(host, policy, f"GPU {gpu.bus_id}", generation, width)
+        for switch in pcie.short_links_above(host, gpu.bus_id):
+            name = f"the switch {switch.bus_id} above GPU {gpu.bus_id}"
+            yield from _link(host, policy, name, switch.generation, switch.width)
 
 
 @check(
@@ -120,3 +112,18 @@ def rdma_ports(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         problems.append(f"{some(faults)}; hardware.rdma_rate is {wanted.rdma_rate}")
     yield passed(f"{good} RDMA ports are active{at_rate}")
     yield from (failed(each, hands_on(host, rdma_ports.fix)) for each in problems)
+
+
+def _link(
+    host: Snapshot, policy: HostPolicy, name: str, generation: int | None, width: int | None
+) -> Iterator[Verdict]:
+    for key, unit, have in (("pcie_generation", "Gen", generation), ("pcie_width", "x", width)):
+        if not (least := getattr(policy.hardware, key)):
+            continue
+        if have is None:
+            yield unknown(f"{name} does not report its PCIe link")
+        elif have < least:
+            message = f"{name} has a link of {unit}{have}; hardware.{key} is {least}"
+            yield failed(message, hands_on(host, RESEAT))
+        else:
+            yield passed(f"each link reaches {unit}{least}")

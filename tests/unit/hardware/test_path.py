@@ -350,3 +350,10 @@ def test_a_front_end_port_does_not_stand_in_for_a_lost_rail(host, server):
 def test_the_systems_own_mounts_are_never_to_be_unmounted(host, folder, outcome, unmounts):
     host.probe(mounts.PROBE, {folder: mounts.STALE})
     assert ("umount" in host.only("host.mounts", outcome).fix) == unmounts
+
+
+def test_a_narrowed_link_above_a_gpu_fails_the_policy_unless_it_is_built_so(host, server):
+    server.link(server.switch(1), 5, 4)
+    assert host.problems(POLICY) == {"hardware.pcie": "fail", "pcie.links": "warn"}
+    server.set(server.root_port(1), max_link_width=4)
+    assert host.problems(POLICY) == {}

@@ -166,6 +166,13 @@ def short_links(host: Snapshot) -> dict[str, str]:
     return found
 
 
+def short_links_above(host: Snapshot, bus_id: str) -> list[Device]:
+    """The switches on the way to a device whose own link falls short."""
+    tree = devices(host)
+    path = tree[bus_id].path if bus_id in tree else ()
+    return [tree[bridge] for bridge in path if bridge in short_links(host)]
+
+
 def silent_adapters(host: Snapshot) -> list[Device]:
     """One that has left the bus stays listed, and its registers read as all ones."""
     return [
