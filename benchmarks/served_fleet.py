@@ -22,6 +22,8 @@ from gpuready.collector.tree import Tree
 from tests.lab import debian
 from tests.support.sshd import Sshd, new_key
 
+_CUDA_THAT_STARTS = "int cuInit() { return 0; } int cuGetErrorName() { return 0; }"
+
 
 @dataclass(frozen=True)
 class ServedFleet:
@@ -38,6 +40,7 @@ def served_fleet(folder: Path, recording: dict[str, Any]) -> Iterator[ServedFlee
     _restore_files(tree, recording["files"])
     _restore_programs(tree, recording["commands"])
     _restore_processes(tree, recording)
+    _restore_cuda(tree, root)
     key = new_key(folder / "key")
     sshd = Sshd(folder / "sshd", key)
     sshd.on_login("", f"chroot {root}")
@@ -79,7 +82,7 @@ def _restore_files(tree: Tree, files: dict[str, Any]) -> None:
         elif entry["kind"] == "char" and not local.exists():
             os.mknod(local, stat.S_IFCHR, os.makedev(*entry["device"]))
         elif "text" in entry or (entry["kind"] == "file" and not local.exists()):
-            local.write_text(entry.get("text", "not recorded"))
+            local.write_text(entry.get("text", "#!/bin/sh\n"))
         if local.exists() and entry["kind"] != "dir":
             local.chmod(entry.get("mode", 0))
             os.utime(local, (0, entry.get("mtime", 0)))
@@ -96,11 +99,21 @@ def _restore_programs(tree: Tree, commands: dict[str, Any]) -> None:
             _local(tree, f"/recorded/{number}").write_text(command["stdout"])
             case = f"{shlex.quote(' '.join(arguments[:3]))}*) exec cat /recorded/{number} ;;\n"
             cases[program] = cases.get(program, "") + case
+    # No unit has failed.
+    cases["systemctl"] += "*list-units*) exit 0 ;;\n"
     for program, text in cases.items():
         in_sbin = _local(tree, f"/usr/sbin/{program}")
         local = in_sbin if in_sbin.exists() else _local(tree, f"/usr/bin/{program}")
         local.write_text(f'#!/bin/sh\ncase "$*" in\n{text}esac\nexit 1\n')
         local.chmod(0o755)
+
+
+def _restore_cuda(tree: Tree, root: Path) -> None:
+    for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
+        output = _local(tree, f"/usr/lib/x86_64-linux-gnu/{name}")
+        build = ["gcc", "-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", output, "-xc", "-"]
+        subprocess.run(build, input=_CUDA_THAT_STARTS, text=True, check=True)
+    subprocess.run(["chroot", root, "/sbin/ldconfig"], check=True)
 
 
 def _restore_processes(tree: Tree, recording: dict[str, Any]) -> None:
