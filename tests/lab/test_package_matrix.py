@@ -221,7 +221,7 @@ def settle(host):
     had = libraries(host)
     while stop := refusal(host):
         stops.append(stop)
-        assert len(stops) <= 3, stops
+        assert len(stops) <= 3, "\n".join(stops)
         follow(host, stop)
         had = libraries(host)
     before, changes = host.state(), host.result

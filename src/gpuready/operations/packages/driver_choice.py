@@ -115,8 +115,25 @@ class Choice:
         # Several origins may offer one release.
         for chosen in {(s.module.name, s.module.version, s.flavour): s for s in sets}.values():
             requests = Requests(self._host, self._context.policy, chosen, offers)
-            for request in self._or_none(requests.replacing(self._kernel)):
+            anyones = self._or_none(requests.replacing(self._kernel))
+            own = self._with_own_fabric(chosen, offers)
+            for request in own + [each for each in anyones if each not in own]:
                 yield from self._with_build_tools(chosen, request, rewrites=True)
+
+    def _with_own_fabric(self, chosen: DriverSet, offers: Sequence[Offer]) -> list[list[str]]:
+        """Another publisher's Fabric Manager has the same version, and is the second choice."""
+        publisher = driver_names.publisher(chosen.module.version)
+        own = [
+            each
+            for each in offers
+            if not driver.is_fabric_package(each.name)
+            or driver_names.publisher(each.version) == publisher
+        ]
+        requests = Requests(self._host, self._context.policy, chosen, own)
+        try:
+            return list(requests.replacing(self._kernel))
+        except NotOffered:
+            return []
 
     def _or_none(self, requests: Iterator[list[str]]) -> list[list[str]]:
         try:
