@@ -99,7 +99,7 @@ def test_a_file_names_its_host_unless_a_person_named_it(capsys):
 
 def test_an_inventory_gives_the_groups_and_misses_no_host(capsys):
     for name in ("GPU02.log", "retired"):
-        shutil.copy("today/gpu01", f"today/{name}")
+        Path("today", name).write_text(f"Welcome to {name}\n{OUTPUT}")
     Path("fleet.yaml").write_text("hosts: [gpu01]\ngroups: {big: {hosts: [gpu02, gpu03]}}")
     Path("policy.yaml").write_text("groups: {big: {gpus: {count: 16}}}")
     ending = check(capsys, "fleet.yaml", "--policy", "policy.yaml")
