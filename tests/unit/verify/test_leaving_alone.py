@@ -119,6 +119,11 @@ def test_a_node_in_service_gives_little_unless_the_operator_asks(gpus):
     assert min(gpus.taken("memory").values()) > 79000 * MIB
 
 
+def test_a_slurm_node_that_is_only_due_to_power_down_is_in_service(gpus):
+    add_slurm(gpus, "Gres=gpu:2 GresUsed=gpu:h100:0(IDX:N/A) State=IDLE+CLOUD+POWER_DOWN")
+    assert "a job may arrive" in gpus.verify()["verify.gpus"].message
+
+
 def test_a_node_whose_daemons_are_not_known_may_be_in_service(gpus):
     gpus.host.probe("processes", status="timed-out")
     gpus.verify()

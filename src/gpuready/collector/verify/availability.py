@@ -61,7 +61,7 @@ def survey(gatherer: Gatherer) -> Availability:
     reported = enumerate(_reported(gatherer))
     gpus = [gpu for index, each in reported for gpu in _parts(gatherer, index, each, claims)]
     schedulers = {each["name"] for each in daemons if _SCHEDULERS.fullmatch(each["name"])}
-    if re.search(r"\bState=\S*(DRAIN|DOWN)", slurm or ""):
+    if re.search(r"\bState=(\S*\+)?(DRAIN|DOWN)", slurm or ""):
         schedulers.discard("slurmd")
     reasons = [name + " is running" for name in sorted(schedulers)]
     if listed is None:
