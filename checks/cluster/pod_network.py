@@ -14,6 +14,7 @@ from gpuready.judging.check import Verdict, check, failed, passed, warned
 from gpuready.model.absence import is_whole
 from gpuready.model.cluster.kubelet import has_joined
 from gpuready.model.cluster.pod_network import PodNetwork, pod_network
+from gpuready.model.engines import containerd
 from gpuready.policy.host import HostPolicy
 from gpuready.wanted.cluster import pod_runtime
 
@@ -59,7 +60,7 @@ def _configured(host: Snapshot, runtime: str, network: PodNetwork) -> Iterator[V
         yield fault(runtime != "crio", message, "# Correct it, or move it away.")
         return
     yield passed(f"{network.config} gives pods their network")
-    needed = [*network.plugins, *(["loopback"] if runtime == "containerd" else [])]
+    needed = [*network.plugins, *(["loopback"] if _calls_loopback(host, runtime) else [])]
     missing = [name for name in needed if not _folder_of(host, name, network.plugin_folders)]
     if missing and is_whole(host):
         elsewhere = _folder_of(host, missing[0], CNI_PLUGIN_FOLDERS)
@@ -70,6 +71,13 @@ def _configured(host: Snapshot, runtime: str, network: PodNetwork) -> Iterator[V
         )
     elif "flannel" in needed and host.live and has_joined(host) and not host.exists(FLANNEL_LEASE):
         yield fault(_has_settled(host), f"flannel has not written {FLANNEL_LEASE}", _ADD_ON)
+
+
+def _calls_loopback(host: Snapshot, runtime: str) -> bool:
+    if runtime != "containerd":
+        return False
+    own = containerd.effective_config(host).cri.get("cni", "use_internal_loopback")
+    return not (own and own.value is True)
 
 
 def _folder_of(host: Snapshot, plugin: str, folders: tuple[str, ...]) -> str | None:

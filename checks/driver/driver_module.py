@@ -34,7 +34,7 @@ from gpuready.model.software.packages import installed_packages
 from gpuready.policy.host import HostPolicy
 from gpuready.wanted import driver as wanted
 
-NOT_OURS = skipped("the module comes from outside: this is a container, or a driver container runs")
+NOT_OURS = skipped("the module is not loaded from this system's /lib/modules")
 _PREBUILT = re.compile(r"(linux-modules-nvidia-\d+(?:-server)?(?:-open)?)-\d")
 _BAN = "echo 'blacklist nouveau' >>/etc/modprobe.d/blacklist-nouveau.conf"
 

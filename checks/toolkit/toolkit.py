@@ -18,10 +18,12 @@ from gpuready.judging.check import (
     warned,
 )
 from gpuready.model import absence
+from gpuready.model.cluster.gpu_routes import SELF_MOUNTING_PLUGIN, route_without_handler
 from gpuready.model.driver import driver
 from gpuready.model.engines import cdi, docker, toolkit
 from gpuready.model.families import family
 from gpuready.model.hardware import gpus
+from gpuready.model.host.job_containers import has_apptainer, installed_at
 from gpuready.model.host.system import in_container
 from gpuready.model.software.packages import installed_packages
 from gpuready.policy.host import HostPolicy
@@ -46,7 +48,7 @@ def installed(host: Snapshot, policy: HostPolicy) -> Verdict:
     """The NVIDIA Container Toolkit is installed."""
     if toolkit.is_operator_managed(host):
         return passed("the GPU Operator manages the toolkit")
-    if not toolkit.is_installed(host):
+    if not toolkit.is_installed(host) or _serves_only_jobs(host, policy):
         return _without_toolkit(host, policy)
     packages = toolkit.toolkit_packages(host)
     if unfinished := [name for name, package in packages.items() if not package.configured]:
@@ -131,6 +133,14 @@ def packages_held(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         yield failed(f"not held: {', '.join(loose)}", hold(host, loose))
 
 
+def _serves_only_jobs(host: Snapshot, policy: HostPolicy) -> bool:
+    """enroot and Apptainer call nvidia-container-cli, and need no other part of the toolkit."""
+    if not (installed_at(host, "enroot") or has_apptainer(host)) or policy.toolkit:
+        return False
+    only_library = all(name.startswith("lib") for name in toolkit.toolkit_packages(host))
+    return only_library and not toolkit.runtime_path(host)
+
+
 def _without_toolkit(host: Snapshot, policy: HostPolicy) -> Verdict:
     problem = "the NVIDIA Container Toolkit is not installed"
     # The package manager alone would not do: a bare host lacks the repository, and a Docker that
@@ -150,6 +160,8 @@ def _without_toolkit(host: Snapshot, policy: HostPolicy) -> Verdict:
         return failed(problem, fix)
     if in_container(host) or not _has_gpus(host) or cdi.offers_gpus(cdi.registry(host)):
         return skipped("no toolkit is installed, and nothing here needs one")
+    if route_without_handler(host) == SELF_MOUNTING_PLUGIN:
+        return skipped(SELF_MOUNTING_PLUGIN)
     in_use = [engine.name for engine in engines_in_use(host, policy) if not engine.bundled_config]
     if "docker" in in_use and not docker.is_snap(host):
         # A cluster may be about to bring its own, but not for Docker.

@@ -120,6 +120,8 @@ def selinux(host: Snapshot, policy: HostPolicy) -> Verdict:
     engines = _engines_that_label(host)
     if not engines:
         return passed("no engine labels its containers")
+    if driver.managed_by_operator(host):
+        return passed("the driver container labels its device nodes for containers")
     if (host.text(SELINUX_DEVICES) or "").startswith("1"):
         return passed("container_use_devices is on")
     if modules := host.glob(SELINUX_MODULES):

@@ -45,7 +45,8 @@ def after_files(gatherer: Gatherer) -> None:
     """Follows flags, once the units and environment files that hold them have been read."""
     for path in gatherer.files.copy():
         if re.search(r"/containerd(\.service|$)", path):
-            for config in paths_after("--config|-config|-c", gatherer.text(path)):
+            # Flatcar's unit passes this variable to the flag.
+            for config in paths_after("--config|-config|-c|CONTAINERD_CONFIG", gatherer.text(path)):
                 _read_containerd_config(gatherer, config)
         elif re.search(r"/crio(\.service|$)", path):
             text = gatherer.text(path)

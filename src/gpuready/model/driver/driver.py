@@ -22,6 +22,7 @@ from gpuready.evidence.snapshot import Snapshot, derived
 from gpuready.model.absence import is_whole
 from gpuready.model.host import modprobe
 from gpuready.model.host.system import find_program, in_container
+from gpuready.model.os_release import os_release
 from gpuready.model.software import driver_names
 from gpuready.model.software.packages import Package, installed_packages
 from gpuready.parsers.modprobe import module_name
@@ -29,6 +30,8 @@ from gpuready.parsers.proc import argument_values, parse_command_line, parse_fie
 from gpuready.text.versions import Version, natural_order
 
 _VERSION = r"\d{3}\.\d{1,4}(?:\.\d{1,4})?"
+# Their /lib/modules is read-only or absent, and an installer of their own loads the driver.
+_SYSTEMS_WITH_MODULES_ELSEWHERE = ("cos", "flatcar", "nixos")
 _DRIVER_PACKAGE = re.compile(r"nvidia|^libcuda|^libnv|^cuda-drivers")
 FABRIC_MANAGER_PACKAGE = re.compile(r"nvidia-fabric-?manager(-\d+)?")
 # These are judged against the driver's version, so they cannot stand for it.
@@ -177,9 +180,11 @@ def is_installed(host: Snapshot) -> bool:
     return has_libraries(host) or bool(driver_packages(host)) or any(modules)
 
 
+@derived
 def owns_its_modules(host: Snapshot) -> bool:
     """False where the files here have no say in which nvidia module is loaded, or how."""
-    return not (in_container(host) or managed_by_operator(host))
+    is_loaded_by_path = os_release(host).id in _SYSTEMS_WITH_MODULES_ELSEWHERE
+    return not (in_container(host) or managed_by_operator(host) or is_loaded_by_path)
 
 
 @derived
