@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 from gpuready import vendor
 from gpuready.checks.common.handlers import KUBELET_CONFIG
+from gpuready.checks.common.presence import is_known_missing
 from gpuready.collector.engine_table import ENGINES
 from gpuready.collector.topics.cluster import KUBELET_FOLDER
 from gpuready.collector.topics.host_settings import sysctl_path
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, check, failed, passed
-from gpuready.model.absence import lacks_path
 from gpuready.model.cluster.kubelet import Kubelet, Value, find_kubelet
 from gpuready.model.engines.engine import model_of
 from gpuready.policy.host import HostPolicy
@@ -42,7 +42,7 @@ def kubelet_needs(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     yield from _kernel_defaults(host, kubelet)
     providers = (f"image-credential-provider-{part}" for part in ("config", "bin-dir"))
     for named in (kubelet.settings.get("resolvConf"), *map(kubelet.flags.get, providers)):
-        if named and host.live and _is_missing(host, named.value):
+        if named and host.live and is_known_missing(host, named.value):
             yield failed(f"{named.where} names {named.value}, which does not exist")
 
 
@@ -80,13 +80,13 @@ def missing_credentials(host: Snapshot, kubelet: Kubelet) -> str | None:
     either = [
         kubelet.flags[f].value for f in ("kubeconfig", "bootstrap-kubeconfig") if f in kubelet.flags
     ]
-    if either and all(_is_missing(host, path) for path in either):
+    if either and all(is_known_missing(host, path) for path in either):
         return str(either[0])
     authority = kubelet.get("authentication")
     for key in ("x509", "clientCAFile"):
         authority = authority.get(key) if isinstance(authority, dict) else None
     named = kubelet.flags.get("client-ca-file", Value(authority, "")).value
-    return str(named) if _is_missing(host, named) else None
+    return str(named) if is_known_missing(host, named) else None
 
 
 def _least_free_percent(kubelet: Kubelet) -> float | None:
@@ -99,22 +99,17 @@ def _least_free_percent(kubelet: Kubelet) -> float | None:
     return float(percent[1]) if percent else None
 
 
-def _is_missing(host: Snapshot, path: object) -> bool:
-    """The collector names only those that it did not find."""
-    is_path = isinstance(path, str) and posixpath.normpath(path) in host.searched
-    return is_path and lacks_path(host, str(path))
-
-
 def _manager_states(host: Snapshot, kubelet: Kubelet) -> Iterator[Verdict]:
     folder = kubelet.flags["root-dir"].value if "root-dir" in kubelet.flags else KUBELET_FOLDER
     for manager, default in _DEFAULT_POLICIES.items():
         wanted = kubelet.get(f"{manager}ManagerPolicy") or default
         for path in host.seen(posixpath.normpath(f"{folder}/{manager}_manager_state")):
-            if (saved := host.text(path)) and saved != wanted:
-                yield failed(
-                    f"{manager}ManagerPolicy is {wanted}, but {path} was saved under {saved}",
-                    f"# Drain the node. Then:\nrm {shlex.quote(path)} && systemctl restart kubelet",
-                )
+            fix = f"# Drain the node. Then:\nrm {shlex.quote(path)} && systemctl restart kubelet"
+            if (saved := host.text(path)) == "":
+                yield failed(f"{path} is empty or damaged, as after a power cut", fix)
+            elif saved and saved != wanted:
+                message = f"{manager}ManagerPolicy is {wanted}, but {path} was saved under {saved}"
+                yield failed(message, fix)
 
 
 def _reserved_cpus(kubelet: Kubelet) -> Iterator[Verdict]:

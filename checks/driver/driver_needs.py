@@ -242,6 +242,9 @@ def _cached_library(host: Snapshot, name: str, path: str | None, version: Versio
         return failed(message, "" if is_searched else listed)
     if not host.exists(path):
         return failed(f"{needs.LINKER_CACHE} lists {path}, which is gone")
+    if host.files[path].kind == "dir":
+        message = f"{path} is a folder, as Docker makes one for a volume that is not there"
+        return failed(message, f"rmdir {shlex.quote(path)} && ldconfig")
     if host.files[path].size == 0:
         return failed(f"{host.files[path].real or path} is empty", _reinstall(host, "libraries"))
     return _shadow(host, path, version) or passed("the cache has the driver's libraries")

@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Iterator
 
 from gpuready.checks.common.causes import fault
+from gpuready.checks.common.driver_fixes import REBOOT
+from gpuready.collector.topics.driver_needs import MODULES_DISABLED
 from gpuready.errors import Unknown
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.judging.check import Verdict, caused_by, check, failed, passed, skipped, warned
@@ -59,6 +61,9 @@ def present(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
     is_failure = policy.managed_driver or not _hook_makes_nodes(host)
     note = "" if is_failure else " (the toolkit's hook makes up for it, but CDI does not)"
     if modules is not None and "nvidia_uvm" not in modules:
+        if obstacle := _uvm_cannot_load(host):
+            yield obstacle
+            return
         yield fault(is_failure, f"nvidia_uvm is not loaded{note}", _without_modprobe(host))
     if not (host.live or nodes(host)):
         return
@@ -212,6 +217,21 @@ def no_fixed_majors(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
                     f"{where} makes {path} with major {major}; it is {NVIDIA_MAJOR}:{node.minor}",
                     f"# Write: mknod -m 666 {path} c {NVIDIA_MAJOR} {node.minor}",
                 )
+
+
+def _uvm_cannot_load(host: Snapshot) -> Verdict | None:
+    """Not even for the toolkit's hook."""
+    problem = "nvidia_uvm, which CUDA needs, is not loaded"
+    lines = (each for each in modprobe.directives(host) if each.module == "nvidia_uvm")
+    if ban := next(filter(modprobe.disables, lines), None):
+        fix = "# Remove that line, then:\nmodprobe nvidia-uvm"
+        return failed(f"{problem}: {ban.where} keeps it out", fix)
+    if host.seen(MODULES_DISABLED) and (host.text(MODULES_DISABLED) or "").strip() == "1":
+        return failed(
+            f"{problem}, and kernel.modules_disabled=1 lets no module load",
+            f"echo nvidia-uvm >>/etc/modules-load.d/nvidia-early.conf && {REBOOT}",
+        )
+    return None
 
 
 def _without_modprobe(host: Snapshot) -> str:

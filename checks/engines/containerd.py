@@ -8,6 +8,7 @@ from dataclasses import replace
 from gpuready.checks.common.edits import edit_fix
 from gpuready.checks.common.engine_fixes import register_nvidia
 from gpuready.checks.common.handlers import KUBELET_CONFIG
+from gpuready.checks.common.presence import is_known_missing
 from gpuready.checks.common.wording import edit_command
 from gpuready.errors import Malformed
 from gpuready.evidence.snapshot import Snapshot
@@ -185,6 +186,11 @@ def cri_loads(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         yield passed(f"the default handler, {containerd.handlers(config).default_name}, is defined")
         for refusal in containerd.cri_refusals(config):
             yield cri_fault(host, policy, refusal)
+        for name in containerd.handlers(config).by_name:
+            spec = containerd.handler_setting(config, name, "base_runtime_spec")
+            if spec and is_known_missing(host, spec.value):
+                message = f"{spec.where} names {spec.value}, which does not exist"
+                yield cri_fault(host, policy, message, f"# Restore it. Then:\n{RESTART}")
 
 
 def _has_idle_nvidia_handler(host: Snapshot, policy: HostPolicy) -> bool:

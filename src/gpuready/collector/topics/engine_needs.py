@@ -5,11 +5,12 @@ import glob
 import os
 import re
 import struct
-from typing import Any, Dict, Iterable, List, Optional
+from typing import Any, Dict, Iterable, List, Optional, Set
 
 from .. import commands
 from ..engine_table import DAEMON_PROGRAMS, DAEMON_UNITS, ENGINES, Engine
-from ..gatherer import Gatherer, lines_matching
+from ..gatherer import MAX_FILTERED_FILE_BYTES, Gatherer, lines_matching
+from .job_containers import with_parents
 from .system import PROGRAM_FOLDERS
 
 CHAIN = ("containerd*", "dockerd", "runc*", "crun*", "crio", "conmon*", "nvidia-c*")
@@ -24,6 +25,7 @@ MANAGER_CONFIGS = (
     "/usr/lib/systemd/system.conf.d/*.conf",
     "/etc/systemd/system.conf.d/*.conf",
 )
+FILE_SYSTEMS = "engine-file-systems"
 RDMA_PORTS = "/sys/class/infiniband/*/ports/*"
 # They need shared libraries, and answer --version without touching anything.
 _LINKED = ("runc", "crun", "conmon", "nvidia-container-cli")
@@ -42,6 +44,11 @@ def files(gatherer: Gatherer) -> None:
 
 
 def after_files(gatherer: Gatherer) -> None:
+    _stat_own_folders(gatherer)
+    gatherer.probe(FILE_SYSTEMS, lambda: _file_systems(gatherer))
+
+
+def _stat_own_folders(gatherer: Gatherer) -> None:
     """Looks beside each daemon's own program, and on any PATH that a unit or its variables set."""
     folders = [os.path.dirname(program_of(gatherer, engine)) for engine in ENGINES.values()]
     for path in gatherer.files.copy():
@@ -68,7 +75,7 @@ def program_of(gatherer: Gatherer, engine: Engine) -> str:
 
 def programs(gatherer: Gatherer, daemons: List[Dict[str, Any]]) -> Dict[str, Any]:
     """What the running daemons hand down to containers, and the programs that cannot run."""
-    after_files(gatherer)
+    _stat_own_folders(gatherer)
     running = {}
     for daemon in daemons:
         # Only root may look, and a daemon may end meanwhile.
@@ -148,14 +155,31 @@ def _fault(gatherer: Gatherer, path: str) -> Optional[str]:
     return None
 
 
-def _disks(gatherer: Gatherer) -> Dict[str, Any]:
+def _data_folders(gatherer: Gatherer) -> Set[str]:
     folders = {folder for engine in ENGINES.values() for folder in engine.data_folders}
     paths = _unit_files(gatherer, DAEMON_UNITS)
     paths += [p for p in gatherer.files.copy() if re.search(r"docker|containerd|crio|storage", p)]
     for path in paths:
         folders.update(map(os.path.normpath, _FOLDER_SETTING.findall(gatherer.text(path))))
+    return folders
+
+
+def _file_systems(gatherer: Gatherer) -> Dict[str, str]:
+    """The type of the one that holds each data folder."""
+    table = gatherer.tree.read("/proc/mounts", MAX_FILTERED_FILE_BYTES).decode("utf-8", "replace")
+    types = dict(re.findall(r"(?m)^\S+ (\S+) (\S+)", table))
+    found = {}
+    for folder in _data_folders(gatherer):
+        real = folder
+        with contextlib.suppress(OSError):  # An engine makes its folder when it starts.
+            real = gatherer.tree.describe(folder).get("real", folder)
+        found[folder] = next((types[each] for each in with_parents(real) if each in types), "")
+    return found
+
+
+def _disks(gatherer: Gatherer) -> Dict[str, Any]:
     disks = {}
-    for folder in folders:
+    for folder in _data_folders(gatherer):
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             disks[folder] = _disk(gatherer.tree.local_path(folder))
     return disks

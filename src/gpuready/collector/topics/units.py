@@ -37,6 +37,8 @@ PROPERTIES = (
 )
 SITE_SERVICES = ("/etc/systemd/system/*.service", "/etc/systemd/system/*.service.d/*.conf")
 
+_PROGRAM = re.compile(r"(?m)^[ \t]*ExecStart[ \t]*=[ \t@+!:]*(/[\w./+-]+)(?!\S)")
+
 
 def files(gatherer: Gatherer) -> None:
     gatherer.stat("/etc/systemd/system/*.d/*gpuready*.conf", "/etc/systemd/system/gpuready*")
@@ -59,6 +61,10 @@ def files(gatherer: Gatherer) -> None:
 def after_files(gatherer: Gatherer) -> None:
     """Only the services that no topic wanted whole are cut down to their words about GPUs."""
     gatherer.read(*SITE_SERVICES, keep=_gpu_words)
+    # Last, since a program may lie on a shared file system that hangs.
+    for path in gatherer.files.copy():
+        if path.endswith(UNITS) or os.path.dirname(path)[: -len(".d")].endswith(UNITS):
+            gatherer.stat(*map(os.path.normpath, _PROGRAM.findall(gatherer.text(path))))
 
 
 def live(gatherer: Gatherer) -> None:
