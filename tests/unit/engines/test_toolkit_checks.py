@@ -24,6 +24,7 @@ def test_the_healthy_host_passes_a_full_policy(host):
     findings = host.audit(policy)
     outcomes = {id: each.outcome for id, each in findings.items() if id.startswith("toolkit.")}
     assert outcomes.pop("toolkit.selinux") == "skip"
+    assert outcomes.pop("toolkit.operator-finds-driver") == "skip"
     assert set(outcomes.values()) == {"pass"}
 
 
@@ -282,6 +283,7 @@ def test_the_gpu_operators_toolkit_is_recognised_not_blamed(host):
         '[nvidia-container-cli]\nroot = "/run/nvidia/driver"\n'
         'ldconfig = "@/run/nvidia/driver/sbin/ldconfig.real"\n',
     )
+    host.write("/run/nvidia/nvidia-driver.pid", "4711")
     findings = host.audit("toolkit: {version: '1.19', config: {disable-require: true}}")
     assert findings["toolkit.installed"].message == "the GPU Operator manages the toolkit"
     assert {f.outcome for id, f in findings.items() if id.startswith("toolkit.")} == {
