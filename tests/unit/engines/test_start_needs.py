@@ -101,3 +101,21 @@ def test_the_hook_cannot_make_up_for_a_module_that_may_not_load(host, path, text
     host.replace("/proc/modules", "nvidia_uvm ", "fuse ")
     finding = host.audit()["nodes.present"]
     assert (finding.outcome, said in finding.message) == ("fail", True)
+
+
+@pytest.mark.parametrize(("kind", "outcome"), [("pid", "fail"), ("net", "warn")])
+def test_an_engine_needs_a_quota_of_namespaces(host, kind, outcome):
+    host.write(quota := f"/proc/sys/user/max_{kind}_namespaces", "63000\n")
+    assert host.audit()["engines.namespaces"].outcome == "pass"
+    host.write(quota, "0\n")
+    assert f"user.max_{kind}_namespaces=" in host.only("engines.namespaces", outcome).fix
+    build(host, ["no_engines"])
+    assert host.problems() == {}
+
+
+def test_only_rootless_docker_needs_user_namespaces(host):
+    host.write("/proc/sys/user/max_user_namespaces", "0\n")
+    host.write("/home/ana/.config/docker/daemon.json", "{}")
+    assert host.audit(live=False)["engines.namespaces"].outcome == "pass"
+    build(host, [{"disabled": "docker.service"}])
+    assert host.audit(live=False)["engines.namespaces"].outcome == "fail"

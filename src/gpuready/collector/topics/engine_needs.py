@@ -26,6 +26,7 @@ MANAGER_CONFIGS = (
     "/etc/systemd/system.conf.d/*.conf",
 )
 FILE_SYSTEMS = "engine-file-systems"
+NAMESPACE_QUOTA = "/proc/sys/user/max_{}_namespaces"
 RDMA_PORTS = "/sys/class/infiniband/*/ports/*"
 # They need shared libraries, and answer --version without touching anything.
 _LINKED = ("runc", "crun", "conmon", "nvidia-container-cli")
@@ -41,6 +42,7 @@ def files(gatherer: Gatherer) -> None:
     gatherer.read(STORAGE_CONFIG, keep=lines_matching("graphroot", "runroot"))
     gatherer.read(*MANAGER_CONFIGS, keep=lines_matching("DefaultLimitMEMLOCK"))
     gatherer.read(RDMA_PORTS + "/state", RDMA_PORTS + "/link_layer")
+    gatherer.read(NAMESPACE_QUOTA.format("*"))
 
 
 def after_files(gatherer: Gatherer) -> None:
