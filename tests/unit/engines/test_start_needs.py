@@ -44,7 +44,7 @@ def test_a_ban_on_overlay_counts_unless_the_kernel_has_it(host):
     host.write("/proc/modules", host.read("/proc/modules").replace("overlay", "fuse"))
     assert "cis.conf:1" in host.only("engines.layers").message
     table = '\n[plugins."io.containerd.grpc.v1.cri".containerd]\nsnapshotter = "%s"\n'
-    host.write(CONFIG, CONTAINERD_CONFIG + table % "")
+    host.write(CONFIG, CONTAINERD_CONFIG + table % "overlayfs")
     assert layers(host).outcome == "fail"
     host.write(CONFIG, CONTAINERD_CONFIG + table % "native")
     assert layers(host).outcome == "skip"

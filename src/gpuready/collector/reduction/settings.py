@@ -20,7 +20,8 @@ _TOOLKIT = (
 )
 _CONTAINERD = (
     r"version|imports|(?:disabled|required)_plugins|root|state|(?:.*\.)?grpc\.address"
-    r"|.*\.(?:default_runtime_name|cdi_spec_dirs|cni\.(?:bin_dirs?|conf_dir)|registry\.config_path)"
+    r"|.*\.(?:default_runtime_name|snapshotter|cdi_spec_dirs|cni\.(?:bin_dirs?|conf_dir)"
+    r"|registry\.config_path)"
 )
 _CRIO = (
     r"crio\.(?:root|runroot|network\.(?:network_dir|plugin_dirs)"
