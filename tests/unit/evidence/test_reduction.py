@@ -95,3 +95,8 @@ def test_each_line_stays_or_shows_the_mask(path, ending):
 )
 def test_what_a_check_reads_stays_as_it_is_written(path, text):
     assert reduced(path, text) == text
+
+
+def test_the_kernels_addresses_stay_on_the_host():
+    line = "nvidia 14495744 1 nvidia_uvm, Live{} (O)\n"
+    assert reduced("/proc/modules", line.format(" 0xffffffffc0400000")) == line.format("")

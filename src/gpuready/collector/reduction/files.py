@@ -21,6 +21,7 @@ _BY_PATH = (
     (r"/etc/default/grub(?:\.d/.*)?|/boot/.*/grub\.cfg", kernel.grub_script),
     (r"/etc/(?:default|sysconfig)/[^/]+|.*\.env", commands.environment_file),
     (r"/proc/cmdline|.*/kernel/cmdline", kernel.command_line_file),
+    (r"/proc/modules", kernel.loaded_modules),
     (r"/boot/.*/grubenv", kernel.grub_environment),
     (r".*/loader/(?:loader|entries/.*)\.conf", kernel.loader_entry),
     (r".*/modprobe\.d/.*", kernel.modprobe_config),

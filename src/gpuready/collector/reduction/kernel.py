@@ -138,6 +138,11 @@ def module_list(text: str, withhold: Withhold) -> str:
     )
 
 
+def loaded_modules(text: str, withhold: Withhold) -> str:
+    """Their addresses would give away where the kernel lies in memory."""
+    return re.sub(r" 0x[0-9a-f]+", "", text)
+
+
 def node_commands(text: str, withhold: Withhold) -> str:
     """udev's rules, or rc.local."""
     return withhold.unless_matched(without_comment_lines(text, "#"), _MAKES_NODES)
