@@ -94,7 +94,7 @@ def locked_memory(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
         return
     unit = _unit(host, engine)
     written = unit_files(host, unit).effective("Service", "LimitMEMLOCK") or _default_limit(host)
-    daemon = programs.unit_caller(host, unit, engine.program or "containerd").daemon
+    daemon = programs.unit_daemon(host, unit, engine.program or "containerd")
     running = programs.process(host, daemon).get("locked_memory")
     restart = f"systemctl daemon-reload && systemctl restart {unit}"
     later = "# Only pods that start afterwards get the new limit.\n"

@@ -10,7 +10,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
@@ -56,7 +56,8 @@ class Question:
 Answers = dict[Question, Any]
 
 
-class _Trace(NamedTuple):
+@dataclass(slots=True)
+class _Trace:
     """One call."""
 
     asked: Answers
@@ -65,6 +66,7 @@ class _Trace(NamedTuple):
     beyond_layout: Answers
     """All that is left to ask of a host with the same layout."""
     result: _Made
+    was_recalled: bool = False
 
 
 class Memory:
@@ -133,14 +135,16 @@ class Recall(Answers):
         return found
 
     def _recalled(self, traces: list[_Trace], work: Callable[..., Any], given: Arguments) -> _Made:
-        for asked, layout, beyond_layout, result in traces:
+        for trace in traces:
+            left = trace.beyond_layout if trace.layout is self._layout else trace.asked
             # In order, and only up to the first difference: later questions may not apply.
-            for question, answer in (beyond_layout if layout is self._layout else asked).items():
+            for question, answer in left.items():
                 if self[question] != answer:
                     break
             else:
-                return result
-        asked = {}
+                trace.was_recalled = True
+                return trace.result
+        asked: Answers = {}
         watcher = _Watcher(self, asked)
         value = work(watcher, *given)
         earlier = (each.result for each in traces if _is_same(each.result.value, value))
@@ -150,7 +154,9 @@ class Recall(Answers):
         del watcher
         if kept() is None:
             rest = {each: answer for each, answer in asked.items() if not each.is_of_layout}
-            traces[:] = [_Trace(asked, self._layout, rest, result), *traces[: TRACES_A_CALL - 1]]
+            # What the next host could not use is seldom of use to a later one.
+            useful = [each for each in traces if each.was_recalled][: TRACES_A_CALL - 1]
+            traces[:] = [_Trace(asked, self._layout, rest, result), *useful]
         return result
 
 

@@ -2,7 +2,7 @@
 
 from gpuready.collector.engine_table import ENGINES, Engine
 from gpuready.errors import Malformed
-from gpuready.evidence.snapshot import Snapshot
+from gpuready.evidence.snapshot import Snapshot, derived
 from gpuready.model.absence import is_whole
 from gpuready.model.engines import docker
 from gpuready.model.engines.engine import model_of
@@ -29,7 +29,7 @@ def is_in_use(host: Snapshot, policy: HostPolicy, name: str) -> bool:
     # Docker brings a containerd, whose CRI nothing calls.
     if engine.cri_socket and (docker.is_installed(host) or _has_scheduler(host, policy)):
         return False
-    return _is_started(host, engine)
+    return _is_started(host, name)
 
 
 def _pod_runtime(host: Snapshot, policy: HostPolicy) -> str | None:
@@ -45,8 +45,10 @@ def _has_scheduler(host: Snapshot, policy: HostPolicy) -> bool:
     return bool(_pod_runtime(host, policy) or unit_files(host, "slurmd.service").fragment)
 
 
-def _is_started(host: Snapshot, engine: Engine) -> bool:
+@derived
+def _is_started(host: Snapshot, name: str) -> bool:
     """Now, at boot or by its socket. Where no unit of its own is shown, it may be."""
+    engine = ENGINES[name]
     if host.live and daemons(host, engine.program):
         return True
     units = [unit for unit in engine.daemon_units if unit_files(host, unit).fragment]

@@ -44,8 +44,13 @@ def results(work, *hosts):
 def test_work_is_done_again_only_for_other_answers():
     hosts = (host_with(), host_with(mtime=5, name="gpu02"), host_with("2"), host_with())
     assert results(lambda host: host.text("/a"), *hosts) == (["1.0", "1.0", "2", "1.0"], 2)
-    assert results(lambda host: host.files["/a"].mtime, *hosts) == ([0, 5, 0, 0], 2)
+    assert results(lambda host: host.files["/a"].mtime, hosts[0], *hosts) == ([0, 0, 5, 0, 0], 2)
     assert results(lambda host: host.name, *hosts)[0] == ["gpu01", "gpu02", "gpu01", "gpu01"]
+
+
+def test_only_the_newest_call_and_those_that_were_of_use_are_kept():
+    hosts = map(host_with, "11231323")
+    assert results(lambda host: host.text("/a"), *hosts) == (list("11231323"), 4)
 
 
 def test_a_question_that_cannot_be_watched_is_asked_of_every_host():

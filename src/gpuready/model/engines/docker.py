@@ -297,8 +297,14 @@ def shim_caller(host: Snapshot) -> Caller:
     """The system's containerd starts Docker's shims, unless dockerd runs one of its own."""
     system = containerd.caller(host)
     is_named = "containerd" in effective_settings(host) and unit_files(host, system.unit).fragment
-    is_stopped = running_daemon(host) is None and unit_files(host, system.unit).enabled
-    return system if is_named or is_stopped or system.daemon else Caller(UNIT, running_daemon(host))
+    own = _own_caller(host)
+    is_stopped = not own.is_running and unit_files(host, system.unit).enabled
+    return system if is_named or is_stopped or system.is_running else own
+
+
+@derived
+def _own_caller(host: Snapshot) -> Caller:
+    return programs.caller_of(host, UNIT, running_daemon(host))
 
 
 def _needs(host: Snapshot) -> Iterator[Need]:
@@ -316,9 +322,8 @@ def _needs(host: Snapshot) -> Iterator[Need]:
     if defaults_to_nvidia(settings):
         yield from toolkit.low_level_runtime(host, caller)
     if gpus_flag_hooks(host):
-        own = Caller(UNIT, running_daemon(host))
         names = tuple(map(posixpath.basename, gpus_flag_hooks(host)))
-        yield Need(names, own, is_only_for_gpus=True)
+        yield Need(names, _own_caller(host), is_only_for_gpus=True)
 
 
 @derived

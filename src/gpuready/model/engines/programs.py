@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuready.collector.topics.system import PROGRAM_FOLDERS
 from gpuready.errors import Unknown
-from gpuready.evidence.snapshot import Snapshot
+from gpuready.evidence.snapshot import Snapshot, derived
 from gpuready.model.host.system import Daemon, daemons, find_program
 from gpuready.model.host.units import command_line, environment
 
@@ -19,7 +19,10 @@ class Caller:
     """The daemon whose PATH counts. An engine without a daemon has systemd's usual one."""
 
     unit: str = ""
-    daemon: Daemon | None = None
+    is_running: bool = False
+    program: str = ""
+    path: str = ""
+    """This and `program` are the running daemon's, where they could be read."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class SearchPath:
 def search_paths(host: Snapshot, caller: Caller) -> list[SearchPath]:
     """The next start's comes first. Where the unit sets none, it will be as the daemon's is now."""
     written = environment(host, caller.unit).get("PATH") if caller.unit else None
-    running = process(host, caller.daemon).get("path")
+    running = caller.path
     found = [SearchPath(_folders(written))] if written is not None else []
     found += [SearchPath(_folders(running), is_running=True)] if running else []
     return found or [SearchPath(PROGRAM_FOLDERS)]
@@ -66,6 +69,7 @@ def may_find(host: Snapshot, caller: Caller, program: str, also_in: tuple[str, .
         return True
 
 
+@derived
 def fault(host: Snapshot, path: str) -> str | None:
     """Why a program that is there cannot run, in words that follow its path."""
     entry = host.files[posixpath.normpath(path)]
@@ -78,11 +82,21 @@ def process(host: Snapshot, daemon: Daemon | None) -> dict[str, Any]:
     return dict(_probed(host).get("daemons", {}).get(str(daemon.pid), {})) if daemon else {}
 
 
+def caller_of(host: Snapshot, unit: str, daemon: Daemon | None) -> Caller:
+    found = process(host, daemon)
+    return Caller(unit, daemon is not None, found.get("program") or "", found.get("path") or "")
+
+
+@derived
 def unit_caller(host: Snapshot, unit: str, program: str) -> Caller:
+    return caller_of(host, unit, unit_daemon(host, unit, program))
+
+
+def unit_daemon(host: Snapshot, unit: str, program: str) -> Daemon | None:
     """Another engine may run a daemon of the same name, in its own unit."""
     running = daemons(host, program) if host.live else []
     own = (each for each in running if each.uid == 0 and (unit in each.cgroup or each.parent == 1))
-    return Caller(unit, next(own, None))
+    return next(own, None)
 
 
 def unit_program(host: Snapshot, unit: str, program: str) -> str | None:
@@ -95,7 +109,7 @@ def unit_program(host: Snapshot, unit: str, program: str) -> str | None:
 def own_folders(host: Snapshot, caller: Caller) -> tuple[str, ...]:
     """Where the daemon's own program lies."""
     start = (command_line(host, caller.unit) or [""])[0]
-    paths = (start, process(host, caller.daemon).get("program", ""))
+    paths = (start, caller.program)
     return tuple({posixpath.dirname(path): None for path in paths if path.startswith("/")})
 
 
