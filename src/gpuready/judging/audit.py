@@ -56,9 +56,9 @@ def audit(
         if found.caused_by or found.outcome not in QUIET:
             blocking.add(check.id)
     findings = warning_of_reloads(findings)
-    if login_is_root(host):
-        return HostReport(host.name, tuple(findings[check.id] for check in active))
-    return HostReport(host.name, tuple(for_login(check, findings[check.id]) for check in active))
+    if not login_is_root(host):
+        findings |= {c.id: for_login(c, findings[c.id]) for c in active if findings[c.id].fix}
+    return HostReport(host.name, tuple([findings[check.id] for check in active]))
 
 
 def _judged(host: Snapshot, check: Check, policy: HostPolicy) -> Finding:

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import yaml
@@ -14,6 +14,7 @@ from gpuready.parsers.yaml_limits import LOADER, refuse_excess
 from gpuready.text.versions import Version
 
 _NAME = r"[A-Za-z]([\w.-]*[A-Za-z0-9])?"
+_NAMING_UUID = re.compile(r"(?m)(?<= name: )(?:GPU|MIG)-[0-9a-f]{8}-[0-9a-f-]{26}[0-9a-f]$")
 _PATTERNS = {
     ("spec", "kind"): rf"{_NAME}/{_NAME}",
     ("device", "name"): r"[A-Za-z0-9]([\w.:-]*[A-Za-z0-9])?",
@@ -51,6 +52,22 @@ class Spec:
 
 
 def parse_spec(text: str, path: str) -> Spec:
+    """A fleet's specs differ only in the UUIDs that name devices, so the rest is read once."""
+    stand_ins: dict[str, str] = {}
+
+    def numbered(uuid: re.Match[str]) -> str:
+        return stand_ins.setdefault(uuid[0], f"GPU-00000000-0000-0000-0000-{len(stand_ins):012}")
+
+    try:
+        spec = _parsed(_NAMING_UUID.sub(numbered, text), path)
+    except Malformed:
+        return _parsed(text, path)  # So that the error quotes what is written.
+    uuids = {stand_in: uuid for uuid, stand_in in stand_ins.items()}
+    return replace(spec, devices={uuids.get(name, name): e for name, e in spec.devices.items()})
+
+
+@functools.lru_cache(maxsize=8)
+def _parsed(text: str, path: str) -> Spec:
     reader = _Reader(path)
     spec = reader.value(_compose(text, path), "spec", "the spec")
     if not spec:

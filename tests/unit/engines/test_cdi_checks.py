@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from gpuready.errors import Malformed
+from gpuready.parsers.cdi import parse_spec
 from tests.support import engines
 from tests.support.engines import CONFIG_TOML, cdi_spec, only, problems, write_spec
 from tests.support.healthy_driver import DRIVER, LIBRARIES, UUIDS
@@ -202,3 +204,16 @@ def test_podmans_default_runtime(host):
     host.write("/etc/containers/containers.conf", text % RUNTIME)
     assert problems(host) == {}
     assert host.audit()["podman.runtime-exists"].outcome == "pass"
+
+
+def test_specs_that_differ_only_in_uuids_each_keep_their_own():
+    def names(*uuids):
+        edits = "  containerEdits: {deviceNodes: [{path: /dev/nvidia0}]}\n"
+        devices = "".join(f"- name: {uuid}\n{edits}" for uuid in uuids)
+        text = f"cdiVersion: 0.5.0\nkind: nvidia.com/gpu\ndevices:\n{devices}"
+        return list(parse_spec(text, "/etc/cdi/nvidia.yaml").devices)
+
+    one, other = (f"GPU-{digit * 8}-2222-3333-4444-555555555555" for digit in "ab")
+    assert names(one, other) == [one, other] and names(other, one) == [other, one]
+    with pytest.raises(Malformed, match=f"{one} is defined twice"):
+        names(one, one)
