@@ -3,7 +3,8 @@
 import re
 import shlex
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from gpuready.checks.common.causes import fault, first_failing_id
 from gpuready.collector.topics.logs import JOB_STARTERS
@@ -22,8 +23,7 @@ SERVICES = "logs.services"
 _QUOTED_ERRORS = 3
 
 
-@dataclass(frozen=True)
-class Cause:
+class Cause(NamedTuple):
     signature: Signature
     match: logs.Match
 

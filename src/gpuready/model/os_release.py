@@ -1,14 +1,13 @@
 """Which system a host has, by its own word."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.collector.encoding import without_bom
 from gpuready.evidence.snapshot import Snapshot, derived
 
 
-@dataclass(frozen=True)
-class OsRelease:
+class OsRelease(NamedTuple):
     id: str
     version: str
     like: tuple[str, ...]

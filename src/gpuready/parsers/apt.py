@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.collector.encoding import has_bom
 from gpuready.errors import Malformed
@@ -17,8 +17,7 @@ MAX_SOURCES_PER_STANZA = 1000
 MAX_CONFIG_DEPTH = 32
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     path: str
     line: int
     url: str

@@ -24,8 +24,7 @@ _PATTERNS = {
 }
 
 
-@dataclass(frozen=True)
-class DeviceNode:
+class DeviceNode(NamedTuple):
     host_path: str
     numbers: tuple[int, int] | None
     """None where the engine takes them from the host's node."""
@@ -33,8 +32,7 @@ class DeviceNode:
     """With its type and numbers given, the host need not have the node."""
 
 
-@dataclass(frozen=True)
-class Edits:
+class Edits(NamedTuple):
     nodes: tuple[DeviceNode, ...]
     mounts: tuple[str, ...]
     hooks: tuple[str, ...]

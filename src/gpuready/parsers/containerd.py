@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuready.collector.encoding import has_bom
 from gpuready.errors import Malformed
@@ -28,8 +28,7 @@ Read = Callable[[str], str | None]
 Expand = Callable[[str], list[str]]
 
 
-@dataclass(frozen=True)
-class ConfigFile:
+class ConfigFile(NamedTuple):
     path: str
     data: dict[str, Any]
 

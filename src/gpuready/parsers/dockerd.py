@@ -5,8 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuready import vendor
 from gpuready.collector.encoding import without_bom
@@ -16,8 +15,7 @@ from gpuready.parsers.flags import is_true
 MAX_DEPTH = 32
 
 
-@dataclass(frozen=True)
-class Flag:
+class Flag(NamedTuple):
     name: str
     """The long name, without dashes. Empty for a word that belongs to no flag."""
     value: str

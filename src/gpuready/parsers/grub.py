@@ -4,6 +4,7 @@ import fnmatch
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from gpuready.collector.encoding import has_bom
 from gpuready.errors import Malformed
@@ -15,8 +16,7 @@ _LOADS_LINUX = ("linux", "linux16", "linuxefi")
 _BUILT_IN = {"feature_menuentry_id": "y", "menuentry_id_option": "--id"}
 
 
-@dataclass(frozen=True)
-class MenuItem:
+class MenuItem(NamedTuple):
     title: str
     id: str
     source: str
@@ -24,8 +24,7 @@ class MenuItem:
     is_submenu: bool = False
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     """The entry that GRUB would boot. Its image is None if it loads no Linux kernel."""
 
     title: str

@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _COLON = re.compile(r"[ \t\r\n]*:[ \t\r\n]*")
@@ -22,8 +22,7 @@ class _Item:
     after: str = ""
 
 
-@dataclass(frozen=True)
-class _Style:
+class _Style(NamedTuple):
     indent: str
     newline: str
     is_ascii: bool

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 _N = r"(\d{1,9})"
 # A profile takes two lines: GPU, name, id, free/total, memory, P2P, SM, DEC, ENC; CE, JPEG, OFA.
@@ -27,8 +28,7 @@ class Profile:
     """The media engines that each instance takes for itself."""
 
 
-@dataclass(frozen=True)
-class Instance:
+class Instance(NamedTuple):
     """A GPU instance."""
 
     id: int

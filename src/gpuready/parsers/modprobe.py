@@ -1,7 +1,7 @@
 """modprobe.d files as kmod reads them, and modules-load.d files as systemd does."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 # With the number of words that each needs after it.
 _COMMANDS = {
@@ -15,8 +15,7 @@ _COMMANDS = {
 }
 
 
-@dataclass(frozen=True)
-class Directive:
+class Directive(NamedTuple):
     command: str
     module: str
     rest: str

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from gpuready.errors import Malformed
@@ -83,8 +84,7 @@ class SmiGpu(Section):
         return canonical_bus_id(self.text("pci/pci_bus_id") or self.element.get("id", ""))
 
 
-@dataclass(frozen=True)
-class SmiReport:
+class SmiReport(NamedTuple):
     driver_version: str | None
     cuda_version: str | None
     gpus: tuple[SmiGpu, ...]

@@ -2,10 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Offer:
+class Offer(NamedTuple):
     name: str
     version: str
     origin: str

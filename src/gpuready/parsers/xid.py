@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 FALLEN_OFF_THE_BUS = 79
 RECOVERY_ACTION_CHANGED = 154
@@ -12,8 +12,7 @@ _XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{_ADDRESS}(?:\.\d)?\): (\d{{1,6}})", r
 _NAMED_GPU = re.compile(rf"NVRM: (?:The NVIDIA )?GPU (?:at )?(?:PCI:)?{_ADDRESS}", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class XidEvent:
+class XidEvent(NamedTuple):
     bus_id: str
     code: int
     line: str

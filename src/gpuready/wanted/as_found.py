@@ -7,8 +7,7 @@ environment: masking finds most secrets, and a policy must hold none.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuready.collector.engine_table import STANDALONE
 from gpuready.collector.masks import MASK
@@ -37,8 +36,7 @@ _GPU_ARGUMENTS = {
 }
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     section: str
     key: str | None
     """None for the keys that the section starts with, and that its other parts depend on."""

@@ -2,8 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gpuready.collector.containers import lineage
 from gpuready.collector.reduction.withholding import Withhold
@@ -34,8 +33,7 @@ Enforcer = Literal["hardware", "driver", "cooperation", "nothing", "unknown"]
 OWN_REQUEST = "NVIDIA_GPU_MEMORY_LIMIT"
 
 
-@dataclass(frozen=True)
-class Budget:
+class Budget(NamedTuple):
     holder: str
     """`slice a.slice` or `container web`."""
     cgroup: str
@@ -54,8 +52,7 @@ class Budget:
         return f"the budget of {self.holder} ({in_units(self.size)} on {self.gpu.name})"
 
 
-@dataclass(frozen=True)
-class BudgetUse:
+class BudgetUse(NamedTuple):
     budget: Budget
     holders: tuple[Holder, ...]
     used: int | None

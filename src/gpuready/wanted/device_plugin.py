@@ -1,8 +1,7 @@
 """How the device plugin should be configured on a node, given that node's policy."""
 
 import hashlib
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuready.model.engines.toolkit import MODE
 from gpuready.policy.cluster import KubernetesPolicy
@@ -23,8 +22,7 @@ RUNTIME_CLASS = "nvidia"
 NODE_LABEL = "nvidia.com/device-plugin.config"
 
 
-@dataclass(frozen=True)
-class PluginConfiguration:
+class PluginConfiguration(NamedTuple):
     sharing: str = "none"
     replicas: int = 1
     rename_shared: bool = False

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.driver import driver_set
@@ -13,8 +13,7 @@ from gpuready.parsers.offers import Offer
 from gpuready.text.versions import Version
 
 
-@dataclass(frozen=True)
-class Compiler:
+class Compiler(NamedTuple):
     program: str
     package: str
     is_installed: bool

@@ -1,6 +1,6 @@
 """What takes one GPU from the MIG layout that it has to the one that it should have."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.sharing import mig
@@ -10,8 +10,7 @@ from gpuready.parsers.mig import Instance
 from gpuready.policy.mig import Layout
 
 
-@dataclass(frozen=True)
-class GpuChange:
+class GpuChange(NamedTuple):
     """In the order in which it is done."""
 
     gpu: mig.MigGpu

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.cluster.cluster import checkpoint
@@ -17,8 +17,7 @@ from gpuready.wanted.device_plugin import (
 )
 
 
-@dataclass(frozen=True)
-class Offer:
+class Offer(NamedTuple):
     devices: int
     replicas: int
 

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuready import vendor
 from gpuready.evidence.snapshot import Snapshot
@@ -18,8 +17,7 @@ from gpuready.text.versions import Version, VersionRange
 from gpuready.wanted import driver as wanted_driver
 
 
-@dataclass(frozen=True)
-class DriverSet:
+class DriverSet(NamedTuple):
     """A module package, and the naming scheme that it belongs to."""
 
     module: Offer

@@ -111,7 +111,7 @@ def test_both_source_formats_mean_the_same(host, suite, components, end):
     fields = ("Types: deb", f"URIs: {url}", f"Suites: {suite}", f"Components: {listed}")
     deb822 = end.join([*fields, "Signed-By: /k", ""])
     (old,), (new,) = apt.parse_sources(one_line, "a.list"), apt.parse_sources(deb822, "a.sources")
-    assert vars(old) == vars(new) | {"path": "a.list"}
+    assert old == new._replace(path="a.list")
 
 
 @given(st.dictionaries(names, st.dictionaries(names, names)), st.sampled_from(["\n", "\r\n"]))

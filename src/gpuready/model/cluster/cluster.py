@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -81,8 +81,7 @@ class Pod(Record):
         )
 
 
-@dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(NamedTuple):
     registered: dict[str, list[str]]
     """The healthy devices of each resource. A replica is `<uuid>::<number>`."""
     assigned: dict[str, set[str]]

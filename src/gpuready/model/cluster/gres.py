@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.model.cluster.slurm import setting
 from gpuready.parsers.slurm import Line
 
 
-@dataclass(frozen=True)
-class _Record:
+class _Record(NamedTuple):
     """One GPU that slurm.conf asks for."""
 
     type: str

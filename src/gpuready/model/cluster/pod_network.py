@@ -1,7 +1,7 @@
 """The CNI network that a node's runtime gives its pods."""
 
 import posixpath
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.collector.topics.cluster import CNI_CONFIG_FOLDER, CNI_PLUGIN_FOLDERS
 from gpuready.collector.topics.cri import BUNDLED_CONFIGS
@@ -14,8 +14,7 @@ from gpuready.parsers.toml_settings import Setting, parse_toml
 _STOCK_NETWORKS = ("podman", "crio")
 
 
-@dataclass(frozen=True)
-class PodNetwork:
+class PodNetwork(NamedTuple):
     config_folder: str
     plugin_folders: tuple[str, ...]
     config: str | None = None

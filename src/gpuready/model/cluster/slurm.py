@@ -1,7 +1,8 @@
 """What Slurm's files say about one node."""
 
 import posixpath
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from gpuready.collector.topics.slurm import (
     CACHE_FOLDERS,
@@ -21,8 +22,7 @@ UNIT = "slurmd.service"
 _NAME_KEYS = ("nodename", "nodehostname")
 
 
-@dataclass(frozen=True)
-class Slurmd:
+class Slurmd(NamedTuple):
     """How the host starts it, by its unit and by its running process."""
 
     program: str | None
@@ -33,8 +33,7 @@ class Slurmd:
     """What it tells the controller of itself, where slurm.conf need not name it."""
 
 
-@dataclass(frozen=True)
-class SlurmFiles:
+class SlurmFiles(NamedTuple):
     folder: str
     slurm: list[Line]
     gres: list[Line]

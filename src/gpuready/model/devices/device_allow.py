@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.collector.engine_table import DAEMON_UNITS, ON_DEMAND_UNITS
 from gpuready.collector.topics.cgroups import unit_of
@@ -30,8 +30,7 @@ _NUMBERS_NEED_NO_NODE = 240
 _DEVICE_SETTING = re.compile(r"(?m)^[ \t]*Device(Allow|Policy)[ \t]*=")
 
 
-@dataclass(frozen=True)
-class Allowance:
+class Allowance(NamedTuple):
     """One DeviceAllow= value."""
 
     device: str

@@ -5,6 +5,7 @@ import fnmatch
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.device_rules.names import ALL_GPUS, CONTROL_PATHS, DeviceName
 from gpuready.device_rules.rules import Access, Rule, RuleSet
@@ -56,8 +57,7 @@ class Node:
         return f"{self.name} ({self.major}:{self.minor})"
 
 
-@dataclass(frozen=True)
-class MigInstance:
+class MigInstance(NamedTuple):
     name: str
     gpu: Node
     capabilities: tuple[Node, ...]

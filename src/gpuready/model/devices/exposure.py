@@ -6,7 +6,7 @@ open and that the list lacks is taken away.
 
 import contextlib
 import enum
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.collector.containers import lineage
 from gpuready.device_rules.rules import NOTHING, RuleSet
@@ -32,8 +32,7 @@ class Cause(enum.StrEnum):
     FILTER = "a device filter that is not from its spec denies that"
 
 
-@dataclass(frozen=True)
-class Loss:
+class Loss(NamedTuple):
     container: Container
     cause: Cause
     nodes: tuple[Node, ...]

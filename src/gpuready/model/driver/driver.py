@@ -4,7 +4,7 @@ import glob
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.collector.topics.driver import (
     COPIED_LIBRARY_FOLDERS,
@@ -40,16 +40,14 @@ _FABRIC_PACKAGE = re.compile(r"nvidia-(fabric|imex)|libnvidia-nscq|libnvsdm")
 HELPER_PACKAGE = re.compile(r"nvidia-(modprobe|persistenced|settings|xconfig)")
 
 
-@dataclass(frozen=True)
-class Driver:
+class Driver(NamedTuple):
     version: Version
     flavour: str
     """`open` or `proprietary`."""
     path: str = LOADED_VERSION
 
 
-@dataclass(frozen=True)
-class Library:
+class Library(NamedTuple):
     version: Version
     path: str
 

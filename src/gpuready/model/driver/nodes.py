@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.collector.topics.driver import MODPROBE_FOLDERS
 from gpuready.evidence.snapshot import Snapshot, derived
@@ -26,8 +26,7 @@ _NODES = (
 )
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(NamedTuple):
     path: str
     driver: str
     """Its name in /proc/devices."""

@@ -2,8 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuready.collector.engine_table import ENGINES, Engine
 from gpuready.collector.topics.engines import DAEMON_JSON, ROOTLESS_DAEMON_JSON, SNAP_DAEMON_JSON
@@ -41,8 +40,7 @@ _CLOCK_SLACK = 1.0
 _COMPARED_KEYS = ("cgroup-parent", "data-root", "default-shm-size", "log-driver", "storage-driver")
 
 
-@dataclass(frozen=True)
-class Runtime:
+class Runtime(NamedTuple):
     path: str
     args: list[str]
     shim: str

@@ -4,9 +4,8 @@ import ipaddress
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuready import vendor
 from gpuready.model.engines import docker
@@ -17,8 +16,7 @@ from gpuready.text.versions import Version, VersionRange
 _ADDRESS_LISTS = {"dns": 25, "host-gateway-ips": 28}
 
 
-@dataclass(frozen=True)
-class Refusal:
+class Refusal(NamedTuple):
     problem: str
     is_flag: bool = False
     is_certain: bool = True

@@ -3,8 +3,7 @@
 import functools
 import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuready.collector.engine_table import ENGINES, Engine
 from gpuready.evidence.snapshot import Snapshot
@@ -13,8 +12,7 @@ from gpuready.model.engines.programs import Need
 from gpuready.text.versions import Version
 
 
-@dataclass(frozen=True)
-class EngineModel:
+class EngineModel(NamedTuple):
     is_installed: Callable[[Snapshot], bool]
     version: Callable[[Snapshot], Version | None]
     compared_settings: Callable[[Snapshot], Mapping[str, Any]] = lambda host: {}

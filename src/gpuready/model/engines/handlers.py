@@ -2,6 +2,7 @@
 
 import posixpath
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.text.listing import distinct
 
@@ -80,8 +81,7 @@ class Handlers:
         ]
 
 
-@dataclass(frozen=True)
-class LiveCri:
+class LiveCri(NamedTuple):
     served: bool
     """False where the daemon answers, but its CRI is disabled or failed to load."""
     ready: bool

@@ -4,14 +4,13 @@ import glob
 import json
 import posixpath
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.errors import Malformed
 from gpuready.evidence.snapshot import Snapshot
 
 
-@dataclass(frozen=True)
-class OciHook:
+class OciHook(NamedTuple):
     path: str
     program: str
 

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuready.collector.topics.system import PROGRAM_FOLDERS
 from gpuready.errors import Unknown
@@ -14,8 +14,7 @@ from gpuready.model.host.units import command_line, environment
 RUNC_SHIM = "io.containerd.runc.v2"
 
 
-@dataclass(frozen=True)
-class Caller:
+class Caller(NamedTuple):
     """The daemon whose PATH counts. An engine without a daemon has systemd's usual one."""
 
     unit: str = ""
@@ -36,8 +35,7 @@ class Need:
     """The engine's files name it, and so its own checks say if it is nowhere on the host."""
 
 
-@dataclass(frozen=True)
-class SearchPath:
+class SearchPath(NamedTuple):
     folders: tuple[str, ...]
     is_running: bool = False
     """The daemon's now, rather than the one that its next start gets."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready import vendor
 from gpuready.collector.topics import error_counters
@@ -12,8 +12,7 @@ from gpuready.model.hardware.parts import gathered
 _MICROSECONDS = 1_000_000
 
 
-@dataclass(frozen=True)
-class Excess:
+class Excess(NamedTuple):
     text: str
     is_failure: bool
 

@@ -1,14 +1,13 @@
 """The settings that nvidia-smi can change on a GPU."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.parsers.nvidia_smi import SmiGpu
 
 POWER_LIMIT_SERVICE = "gpuready-power-limit.service"
 
 
-@dataclass(frozen=True)
-class PowerLimits:
+class PowerLimits(NamedTuple):
     """In whole watts."""
 
     enforced: int | None

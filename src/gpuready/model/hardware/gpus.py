@@ -1,7 +1,7 @@
 """The GPUs, as the PCI bus, the driver and nvidia-smi each see them."""
 
 import posixpath
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.collector.topics.driver import LOADED_VERSION, NVIDIA_VENDOR, bridges_above
 from gpuready.errors import Malformed, Unknown
@@ -12,8 +12,7 @@ from gpuready.parsers.proc import parse_character_majors, parse_fields, parse_mo
 _DISPLAY_CLASS, _OTHER_BRIDGE_CLASS = "0x03", "0x0680"
 
 
-@dataclass(frozen=True)
-class PciDevice:
+class PciDevice(NamedTuple):
     bus_id: str
     device_id: int
     pci_class: str
@@ -28,8 +27,7 @@ class PciDevice:
         return is_set_aside(self.driver or "")
 
 
-@dataclass(frozen=True)
-class DriverGpu:
+class DriverGpu(NamedTuple):
     """A GPU that the kernel module has taken. Its UUID is unknown until it is first opened."""
 
     bus_id: str

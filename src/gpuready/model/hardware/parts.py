@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuready.collector.topics.hardware import PARTS
 from gpuready.errors import Unknown
@@ -16,8 +16,7 @@ _CLOUDS = re.compile(r"Amazon EC2|Google|Microsoft Corporation|QEMU|VMware|Xen|O
 _GUEST_MODES = ("Pass-Through", "VGPU")
 
 
-@dataclass(frozen=True)
-class NumaNode:
+class NumaNode(NamedTuple):
     cpus: int | None
     memory_gib: int | None
 

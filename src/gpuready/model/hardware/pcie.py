@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gpuready.collector.topics.hardware import PCI_TREE
 from gpuready.errors import Unknown
@@ -21,8 +20,7 @@ _ON_ONE_LANE = ("234210DE", "234810DE", "294110DE", "318210DE")
 _BUSY_PERCENT = 10
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(NamedTuple):
     bus_id: str
     kind: Literal["gpu", "nvswitch", "adapter", "bridge"]
     path: Sequence[str]
@@ -61,8 +59,7 @@ class Device:
         return sorted(set(self.path) ^ set(other.path))
 
 
-@dataclass(frozen=True)
-class GpuLink:
+class GpuLink(NamedTuple):
     """A GPU's own link, as the driver reports it."""
 
     width: int | None

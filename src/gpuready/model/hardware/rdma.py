@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.collector.topics.hardware import ADAPTERS
 from gpuready.evidence.snapshot import Snapshot, derived
@@ -10,8 +10,7 @@ from gpuready.model.hardware import pcie
 from gpuready.model.hardware.parts import gathered, is_guest
 
 
-@dataclass(frozen=True)
-class Port:
+class Port(NamedTuple):
     adapter: str
     number: str
     state: str | None
@@ -37,8 +36,7 @@ class Port:
         return f"{self.state} ({self.physical_state})"
 
 
-@dataclass(frozen=True)
-class Adapter:
+class Adapter(NamedTuple):
     name: str
     bus_id: str | None
     driver: str | None

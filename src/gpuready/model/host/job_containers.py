@@ -1,22 +1,20 @@
 """The runtimes that start a job's container as its user, with no engine."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.collector.topics.job_containers import MOUNTS, SINGULARITIES, with_parents
 from gpuready.collector.topics.system import PROGRAM_FOLDERS
 from gpuready.evidence.snapshot import Snapshot
 
 
-@dataclass(frozen=True)
-class EnrootFolder:
+class EnrootFolder(NamedTuple):
     key: str
     path: str
     """The part of it that is the same for every user."""
     config: str
 
 
-@dataclass(frozen=True)
-class Mount:
+class Mount(NamedTuple):
     point: str
     type: str
     is_noexec: bool

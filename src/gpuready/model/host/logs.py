@@ -1,7 +1,7 @@
 """What the collector matched in the host's logs. A snapshot from before it did has nothing."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuready.evidence.snapshot import Snapshot
 
@@ -17,8 +17,7 @@ class Match:
     """In the kernel log: whether the nvidia module has been loaded again since."""
 
 
-@dataclass(frozen=True)
-class Excerpt:
+class Excerpt(NamedTuple):
     """The matches in one log, or in one container's error."""
 
     where: str

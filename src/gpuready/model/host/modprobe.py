@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.collector.encoding import has_bom, without_bom
 from gpuready.collector.topics.driver import MODPROBE_FOLDERS
@@ -17,8 +17,7 @@ _LEFT_OUT_ON_PURPOSE = re.compile(r"\.(conf|conf\W.*|bak|old|orig|off|disabled)$
 _DOES_NOTHING = re.compile(r"(/usr)?(/bin/)?(true|false)")
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(NamedTuple):
     value: str
     where: str
 

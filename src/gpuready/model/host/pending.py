@@ -5,7 +5,7 @@ each further line is `ACTION SHA256 BACKUP PATH`. A restart by anyone, or a rebo
 """
 
 import posixpath
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.host.units import live_unit
@@ -15,8 +15,7 @@ DAEMON_RELOAD = "daemon-reload"
 """The note, beside the units', that systemd has yet to read a changed unit file."""
 
 
-@dataclass(frozen=True)
-class PendingChange:
+class PendingChange(NamedTuple):
     action: str
     """`reload` or `restart`."""
     path: str

@@ -3,15 +3,14 @@
 import posixpath
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.collector.topics.system import PROGRAM_FOLDERS
 from gpuready.errors import Unknown
 from gpuready.evidence.snapshot import Snapshot, derived
 
 
-@dataclass(frozen=True)
-class Daemon:
+class Daemon(NamedTuple):
     pid: int
     parent: int
     name: str

@@ -4,6 +4,7 @@ import glob
 import posixpath
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.collector.engine_table import STANDALONE_UNITS
 from gpuready.collector.topics.units import UNIT_FOLDERS, drop_in_folders, if_loaded
@@ -22,8 +23,7 @@ from gpuready.parsers.systemd import (
 ENGINE_UNITS = (*STANDALONE_UNITS, "kubelet.service")
 
 
-@dataclass(frozen=True)
-class UnitFiles:
+class UnitFiles(NamedTuple):
     name: str
     fragment: str | None
     masked: bool

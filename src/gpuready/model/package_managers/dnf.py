@@ -3,7 +3,7 @@
 import contextlib
 import fnmatch
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.errors import Malformed
 from gpuready.evidence.snapshot import Snapshot, derived
@@ -15,8 +15,7 @@ LOCK_PLUGIN = "/etc/dnf/plugins/versionlock.conf"
 LOCK_LIST = "/etc/dnf/plugins/versionlock.list"
 
 
-@dataclass(frozen=True)
-class Repository:
+class Repository(NamedTuple):
     path: str
     id: str
     urls: tuple[str, ...]

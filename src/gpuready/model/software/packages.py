@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuready.collector.topics.system import DPKG_JOURNAL, UNFINISHED_FOLDER
 from gpuready.errors import Unknown
@@ -16,8 +16,7 @@ from gpuready.text.versions import Version
 _USABLE_STATES = ("installed", "triggers-pending", "triggers-awaited")
 
 
-@dataclass(frozen=True)
-class Package:
+class Package(NamedTuple):
     name: str
     version: str
     """As the package manager writes it, with any epoch and revision."""
