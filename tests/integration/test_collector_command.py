@@ -9,6 +9,7 @@ import pytest
 
 from gpuready.collector import confinement
 from gpuready.evidence.saved import read_saved
+from gpuready.judging.site_evidence import as_sites_see_it
 from tests.support.command_line import run_here, run_program
 
 POLICY = """
@@ -50,7 +51,7 @@ def gathered(line, status=0):
 def test_it_gathers_what_the_policy_and_the_checks_need(printed, line):
     snapshot = gathered(line)
     assert snapshot.name == socket.gethostname() and snapshot.errors == []
-    assert snapshot.output("echo é'$x'") == "é$x\n"
+    assert as_sites_see_it(snapshot).output("echo é'$x'") == "é$x\n"
     for unit in ("of-a-group.service", "of-a-host.service"):
         assert snapshot.text(f"/etc/systemd/system/{unit}") is None
 

@@ -158,7 +158,7 @@ def test_a_port_is_lost_if_it_was_in_use_or_its_like_are(host, server):
     for n in range(3):
         server.adapter(f"roce{n}", board="MT_1", layer="Ethernet")
     server.unplug("roce2")
-    assert "roce2 port 1 is DOWN (Polling), and 2 like" in host.audit()["rdma.ports"].message
+    assert "roce2 port 1 is DOWN (Polling), and 2 similar" in host.audit()["rdma.ports"].message
 
 
 def test_an_adapter_far_from_the_gpus_counts_once_it_has_been_on_the_fabric(host, server):
