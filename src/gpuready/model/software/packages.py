@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from gpuready.collector.topics.system import DPKG_JOURNAL, UNFINISHED_FOLDER
 from gpuready.errors import Unknown
@@ -16,7 +16,8 @@ from gpuready.text.versions import Version
 _USABLE_STATES = ("installed", "triggers-pending", "triggers-awaited")
 
 
-class Package(NamedTuple):
+@dataclass(frozen=True)
+class Package:
     name: str
     version: str
     """As the package manager writes it, with any epoch and revision."""
