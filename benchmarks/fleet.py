@@ -81,8 +81,10 @@ class Bench:
         yield "MB for 1,000 live hosts", many.peak_mb, "<=", 500
 
     def saved(self) -> Iterator[Target]:
-        few, many = self._judge_saved(1000), self._judge_saved(10_000)
-        yield "10,000 snapshots against 1,000", many.wall / few.wall, "<=", 11
+        # The short run is over in seconds, and a machine's speed drifts, so it runs twice.
+        before, many, after = (self._judge_saved(count) for count in (1000, 10_000, 1000))
+        few_seconds = (before.wall + after.wall) / 2
+        yield "10,000 snapshots against 1,000", many.wall / few_seconds, "<=", 11
         yield "MB for 10,000 snapshots", many.peak_mb, "<=", 1000
         yield "share of the cores used", many.cpu / many.wall / (os.cpu_count() or 1), ">=", 0.9
 
@@ -103,6 +105,7 @@ class Bench:
             for number, name in enumerate(host_names(count)):
                 text = as_another_host(self._saved_text, name, number)
                 Path(folder, f"{name}.json").write_text(text)
+            _drop_from_cache(Path(folder))
             return self._check(
                 f"gpuready check, {count:,} snapshots",
                 count,
@@ -121,6 +124,14 @@ class Bench:
         file.unlink()
         show(label, run)
         return run
+
+
+def _drop_from_cache(folder: Path) -> None:
+    """Or a small fleet would be read from memory, and a large one from a disk that is busy."""
+    os.sync()
+    for path in folder.iterdir():
+        with path.open() as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _median(runs: tuple[Run, ...]) -> Run:
