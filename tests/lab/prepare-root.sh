@@ -7,7 +7,7 @@ export PATH=/usr/sbin:/usr/bin LC_ALL=C
 echo gpu-lab >/etc/hostname
 echo "127.0.0.1 localhost gpu-lab" >/etc/hosts
 : >/etc/resolv.conf
-chmod 755 /opt/lab/*
+chmod 755 /opt/lab/* /etc/initramfs-tools/scripts/init-top/*
 chmod 440 /etc/sudoers.d/ops
 
 # A `*` password cannot be used, but unlike `!` does not lock the account against keys.
