@@ -57,7 +57,9 @@ def audit(
             blocking.add(check.id)
     findings = warning_of_reloads(findings)
     if not login_is_root(host):
-        findings |= {c.id: for_login(c, findings[c.id]) for c in active if findings[c.id].fix}
+        # A site's own check keeps its fix, which may be prose.
+        ours = (findings[check.id] for check in active if check.is_built_in)
+        findings |= {each.id: for_login(each) for each in ours if each.fix}
     return HostReport(host.name, tuple([findings[check.id] for check in active]))
 
 

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.findings import Finding, Outcome
-from gpuready.judging.check import Check
 
 # These raise their own privileges, use the login's credentials, or only steer the shell.
 _AS_ONESELF = re.compile(
@@ -47,11 +46,8 @@ def warning_of_reloads(findings: dict[str, Finding]) -> dict[str, Finding]:
     }
 
 
-def for_login(check: Check, finding: Finding) -> Finding:
-    """A site's own check keeps its fix, which may be prose."""
-    if finding.fix and check.is_built_in:
-        return replace(finding, fix=with_sudo(finding.fix))
-    return finding
+def for_login(finding: Finding) -> Finding:
+    return replace(finding, fix=with_sudo(finding.fix))
 
 
 @functools.lru_cache(maxsize=4096)

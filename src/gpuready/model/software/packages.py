@@ -16,6 +16,7 @@ from gpuready.text.versions import Version
 _USABLE_STATES = ("installed", "triggers-pending", "triggers-awaited")
 
 
+# No named tuple: it is stored in the history on hosts, and JSON would make a list of one.
 @dataclass(frozen=True)
 class Package:
     name: str
