@@ -54,6 +54,19 @@ def test_containerds_file_may_be_named_by_a_variable(host):
     assert host.problems() == {}
 
 
+def test_talos_keeps_the_kubelets_containerd_apart_from_its_own(host):
+    no_cri = 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]\n'
+    build(host, ["node"])
+    host.write("/etc/containerd/config.toml", no_cri)
+    host.write("/etc/cri/containerd.toml", 'version = 2\nimports = ["/etc/cri/conf.d/cri.toml"]\n')
+    host.write("/etc/cri/conf.d/cri.toml", CONTAINERD_CONFIG)
+    assert host.audit()["containerd.cri-enabled"].outcome == "fail"
+    host.write("/etc/os-release", "ID=talos\n")
+    assert host.audit()["containerd.nvidia-runtime"].outcome == "pass"
+    host.write("/etc/cri/containerd.toml", no_cri)
+    assert "/etc/cri/containerd.toml" in host.only("containerd.cri-enabled").message
+
+
 def test_containerd_may_set_up_loopback_itself(host):
     build(host, ["node", {"remove": ["/opt/cni/bin/loopback"]}])
     assert "loopback" in host.only("kubernetes.pod-network").message

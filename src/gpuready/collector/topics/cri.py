@@ -12,6 +12,8 @@ from .engines import read_with_named_paths
 from .system import PROGRAM_FOLDERS
 
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
+# Talos runs two containerds, and the usual file is that of the one for its own services.
+TALOS_CONFIG = "/etc/cri/containerd.toml"
 CRIO_CONFIG, CRIO_DROP_INS = "/etc/crio/crio.conf", "/etc/crio/crio.conf.d"
 CRIO_UNREAD_FOLDER = "/etc/crio/conf.d"
 BUNDLED_CONFIGS = {engine.name: engine.bundled_config for engine in BUNDLED}
@@ -34,6 +36,7 @@ def files(gatherer: Gatherer) -> None:
     for path in (CONTAINERD_CONFIG, *BUNDLED_CONFIGS.values()):
         _read_containerd_config(gatherer, path)
         gatherer.read(os.path.dirname(path) + "/*.tmpl", keep=_handler_sources)
+    _read_containerd_config(gatherer, TALOS_CONFIG)
     read_with_named_paths(gatherer, "/etc/containerd/*/*.toml", CRIO_CONFIG)
     _read_folder(gatherer, CRIO_DROP_INS)
     _read_folder(gatherer, CRIO_UNREAD_FOLDER)

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpuready.collector.encoding import has_bom, without_bom
 from gpuready.collector.engine_table import ENGINES, Engine
-from gpuready.collector.topics.cri import CONTAINERD_CONFIG
+from gpuready.collector.topics.cri import CONTAINERD_CONFIG, TALOS_CONFIG
 from gpuready.errors import Malformed
 from gpuready.evidence.snapshot import Snapshot, derived
 from gpuready.model.engines import programs, toolkit
@@ -18,6 +18,7 @@ from gpuready.model.engines.programs import RUNC_SHIM as RUNC_SHIM
 from gpuready.model.engines.programs import Caller, Need
 from gpuready.model.host.system import find_program
 from gpuready.model.host.units import command_line
+from gpuready.model.os_release import os_release
 from gpuready.model.software.packages import installed_packages
 from gpuready.model.software.program_versions import program_version
 from gpuready.parsers.containerd import CRI_SHORT_NAME, CRI_TABLES, CRI_URI, Config, load
@@ -71,6 +72,8 @@ def config_flag(host: Snapshot) -> str | None:
 
 
 def config_path(host: Snapshot) -> str:
+    if host.seen(TALOS_CONFIG) and os_release(host).id == "talos":
+        return TALOS_CONFIG
     return posixpath.normpath(posixpath.join("/", config_flag(host) or CONTAINERD_CONFIG))
 
 
