@@ -3,12 +3,18 @@
 set -u
 markers=$1
 shift
-prepared=$(mktemp -d)
-trap 'rm -r "$prepared"' EXIT
-export GPUREADY_LAB_KEEP="${GPUREADY_LAB_KEEP:-$prepared}"
+scratch=$(mktemp -d)
+trap 'rm -r "$scratch"' EXIT
+export GPUREADY_LAB_KEEP="${GPUREADY_LAB_KEEP:-$scratch}"
 
 status=0
-.venv/bin/pytest "$@" -m "($markers) and not two_guests" --durations=15 \
+.venv/bin/pytest "$@" -m "($markers) and not two_guests and not fills_a_core" --durations=15 \
     --numprocesses 2 --dist loadfile || status=1
-.venv/bin/pytest "$@" -m "($markers) and two_guests" --durations=15 || status=1
+
+# A rollout works on one of its two guests at a time.
+.venv/bin/pytest "$@" -m "($markers) and fills_a_core" --durations=5 >"$scratch/output" 2>&1 &
+beside=$!
+.venv/bin/pytest "$@" -m "($markers) and two_guests" --durations=5 || status=1
+wait "$beside" || status=1
+cat "$scratch/output"
 exit "$status"

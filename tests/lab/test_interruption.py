@@ -4,9 +4,6 @@ import re
 import signal
 import subprocess
 import sys
-import time
-import traceback
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,8 +12,9 @@ import pytest
 from . import shell
 from .guest import Guest
 from .site import TIME_LIMIT, Site
+from .standin_packages import DRIVER_VERSIONS
 
-pytestmark = [pytest.mark.extended, pytest.mark.two_guests]
+pytestmark = pytest.mark.extended
 
 FILES = (
     "/etc/docker/daemon.json",
@@ -26,7 +24,7 @@ FILES = (
     "/etc/default/grub.d/zz-gpuready.cfg",
     "/etc/modprobe.d/gpuready.conf",
 )
-GUESTS_AT_ONCE = 2
+OLDER = DRIVER_VERSIONS[0]
 INSTALL = "note=/var/lib/gpuready/unfinished/driver"
 MTU = "docker network inspect bridge | grep driver.mtu"
 
@@ -35,7 +33,7 @@ MTU = "docker network inspect bridge | grep driver.mtu"
 def fresh_site(provisioned_image, repository, tmp_path):
     @contextmanager
     def start(name, change):
-        folder = tmp_path / re.sub(r"\W", "-", name)
+        folder = tmp_path / name
         with Guest.start(folder, provisioned_image) as guest:
             site = Site(folder, guest, repository)
             site.scheduler = site.drain_by_commands()
@@ -52,7 +50,7 @@ def texts(guest):
 
 def argv(site, when, point, *flags):
     launcher = Path(__file__).with_name("interrupted.py")
-    words = ["apply", site.inventory, "--yes", *TIME_LIMIT, *flags]
+    words = ["apply", site.inventory, "--yes", "--no-verify", *TIME_LIMIT, *flags]
     return [sys.executable, "-P", str(launcher), when, str(point), *map(str, words)]
 
 
@@ -62,22 +60,6 @@ def rerun_converges(site, old, flag):
     for path, before, meanwhile, after in zip(FILES, old, between, texts(site.guest), strict=True):
         assert meanwhile in (before, after), path
     assert site.scheduler.read_text().splitlines()[-1:] in ([], ["resume gpu01"])
-
-
-def on_each(work, points):
-    def attempt(point):
-        started = time.monotonic()
-        try:
-            work(*point)
-        except Exception as error:
-            print(f"{point[:2]} FAILED: {traceback.format_exc()}", flush=True)
-            return f"{point[:2]}: {error}"
-        print(f"{point[:2]} converged in {time.monotonic() - started:.0f} s", flush=True)
-        return None
-
-    with ThreadPoolExecutor(GUESTS_AT_ONCE) as pool:
-        failures = list(filter(None, pool.map(attempt, points)))
-    assert not failures, "\n".join(failures)
 
 
 def change_settings(site):
@@ -107,7 +89,8 @@ def test_a_controller_killed_while_it_changes_files(fresh_site):
     points += [("after", number) for number in range(count - 1, 0, -2)][: max(18 - count, 0)]
     assert len(points) >= 18
 
-    def kill_and_rerun(when, number):
+    for when, number in points:
+        print(f"killed {when} point {number}")
         with fresh_site(f"{when}{number}", change_settings_under_a_container) as site:
             old = texts(site.guest)
             killed = shell.run(argv(site, when, number, "--restart"), check=False)
@@ -116,65 +99,64 @@ def test_a_controller_killed_while_it_changes_files(fresh_site):
             assert texts(site.guest) == new != old
             assert "1400" in site.guest.run(MTU).stdout
 
-    on_each(kill_and_rerun, points)
+
+def change_driver(site):
+    site.policy["driver"]["version"] = OLDER
 
 
-def test_a_controller_killed_while_it_replaces_the_driver(fresh_site, repository):
-    version = repository.driver_versions[0]
-
-    def kill_and_rerun(when, point):
-        with fresh_site(point, lambda site: site.policy["driver"].update(version=version)) as site:
-            old, boot = texts(site.guest), site.guest.boot_id
-            killed = shell.run(argv(site, when, point, "--reboot"), check=False)
-            assert killed.returncode == -signal.SIGKILL, killed.stderr
-            if point == "systemctl reboot":
-                site.guest.wait_for_boot(after=boot)
-            rerun_converges(site, old, "--reboot")
-            assert version in site.guest.read("/proc/driver/nvidia/version")
-            assert site.scheduler.read_text().endswith("resume gpu01\n")
-
-    on_each(kill_and_rerun, [("during", INSTALL), ("after", "systemctl reboot")])
+def change_kernel_arguments(site):
+    site.policy["kernel"]["arguments"].append("numa_balancing=disable")
 
 
-def test_a_guest_that_loses_power(fresh_site, repository):
-    version = repository.driver_versions[0]
+@pytest.mark.parametrize("when, point", [("during", INSTALL), ("after", "systemctl reboot")])
+def test_a_controller_killed_while_it_replaces_the_driver(fresh_site, when, point):
+    with fresh_site(when, change_driver) as site:
+        old, boot = texts(site.guest), site.guest.boot_id
+        killed = shell.run(argv(site, when, point, "--reboot"), check=False)
+        assert killed.returncode == -signal.SIGKILL, killed.stderr
+        if point == "systemctl reboot":
+            site.guest.wait_for_boot(after=boot)
+        rerun_converges(site, old, "--reboot")
+        assert OLDER in site.guest.read("/proc/driver/nvidia/version")
+        assert site.scheduler.read_text().endswith("resume gpu01\n")
 
-    def cut_and_rerun(point, sign, change, proof, wanted):
-        with fresh_site(point, change) as site:
-            old = texts(site.guest)
-            command = argv(site, "announce", point, "--reboot")
-            with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as run:
-                assert run.stdout.readline() == "at the point\n"
-                site.guest.run(f"until {sign}; do sleep 0.1; done")
-                site.guest.lose_power()
-                run.stdout.read()
-            assert run.returncode == 1
-            rerun_converges(site, old, "--reboot")
-            assert wanted in site.guest.run(proof).stdout
 
-    on_each(
-        cut_and_rerun,
-        [
-            (
-                INSTALL,
-                f"tail -n 5 /var/log/dpkg.log | grep -q 'unpacked.*{version}'",
-                lambda site: site.policy["driver"].update(version=version),
-                "cat /proc/driver/nvidia/version",
-                version,
-            ),
-            (
-                "grub-mkconfig -o",
-                "test -s /boot/grub/grub.cfg.gpuready-new.new",
-                lambda site: site.policy["kernel"]["arguments"].append("numa_balancing=disable"),
-                "cat /proc/cmdline",
-                "numa_balancing=disable",
-            ),
-            (
-                "dockerd --validate",
-                "grep -qs 1400 /etc/docker/.daemon.json.gpuready-new /etc/docker/daemon.json",
-                change_settings,
-                MTU,
-                "1400",
-            ),
-        ],
-    )
+POWER_CUTS = {
+    "driver": (
+        INSTALL,
+        f"tail -n 5 /var/log/dpkg.log | grep -q 'unpacked.*{OLDER}'",
+        change_driver,
+        "cat /proc/driver/nvidia/version",
+        OLDER,
+    ),
+    "grub": (
+        "grub-mkconfig -o",
+        "test -s /boot/grub/grub.cfg.gpuready-new.new",
+        change_kernel_arguments,
+        "cat /proc/cmdline",
+        "numa_balancing=disable",
+    ),
+    "docker": (
+        "dockerd --validate",
+        "grep -qs 1400 /etc/docker/.daemon.json.gpuready-new /etc/docker/daemon.json",
+        change_settings,
+        MTU,
+        "1400",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", POWER_CUTS)
+def test_a_guest_that_loses_power(fresh_site, name):
+    point, sign, change, proof, wanted = POWER_CUTS[name]
+    with fresh_site(name, change) as site:
+        old = texts(site.guest)
+        command = argv(site, "announce", point, "--reboot")
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as run:
+            assert run.stdout.readline() == "at the point\n"
+            site.guest.run(f"until {sign}; do sleep 0.1; done")
+            site.guest.lose_power()
+            run.stdout.read()
+        assert run.returncode == 1
+        rerun_converges(site, old, "--reboot")
+        assert wanted in site.guest.run(proof).stdout

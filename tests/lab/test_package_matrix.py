@@ -14,6 +14,7 @@ from .package_archive_host import JUDGED, ArchiveHost
 from .package_archives import DATES
 from .package_archives.contents import BREAKS_BUILD
 
+pytestmark = pytest.mark.fills_a_core
 extended = pytest.mark.extended
 APT = "apt-get update && apt-get install --no-install-recommends"
 DGX_PIN = "Package: *nvidia* cuda-drivers*\nPin: origin nvidia.invalid\nPin-Priority: -1\n"
