@@ -7,14 +7,14 @@ scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 export GPUREADY_LAB_KEEP="${GPUREADY_LAB_KEEP:-$scratch}"
 
-status=0
-.venv/bin/pytest "$@" -m "($markers) and not two_guests and not fills_a_core" --durations=15 \
-    --numprocesses 2 --dist loadfile || status=1
-
-# A rollout works on one of its two guests at a time.
+# A rollout works on one of its two guests at a time, which leaves a core free.
 .venv/bin/pytest "$@" -m "($markers) and fills_a_core" --durations=5 >"$scratch/output" 2>&1 &
 beside=$!
+status=0
 .venv/bin/pytest "$@" -m "($markers) and two_guests" --durations=5 || status=1
 wait "$beside" || status=1
 cat "$scratch/output"
+
+.venv/bin/pytest "$@" -m "($markers) and not two_guests and not fills_a_core" --durations=15 \
+    --numprocesses 2 --dist loadfile || status=1
 exit "$status"

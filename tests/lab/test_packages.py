@@ -9,6 +9,7 @@ import pytest
 from .package_host import PackageHost
 from .package_mirror import KERNELS, NEW, NEXT_BRANCH, OLD, PASSWORD, PAUSE, PAUSED
 
+pytestmark = pytest.mark.fills_a_core
 extended = pytest.mark.extended
 UNFINISHED = "/var/lib/gpuready/unfinished/driver"
 

@@ -5,7 +5,7 @@ import pytest
 from . import shell
 from .site import CHECKOUT, PROGRAMS
 
-pytestmark = pytest.mark.extended
+pytestmark = [pytest.mark.extended, pytest.mark.fills_a_core]
 
 
 def test_the_driver_deploy_installs_debians_driver_and_dkms_builds_it(chroot, tmp_path):
