@@ -15,7 +15,7 @@ METRICS = "/var/lib/prometheus/node-exporter/gpuready.prom"
 # What `gpuready metrics` imports. The guest has no network, so they are unpacked here.
 LIBRARIES = (
     *("click", "ClusterShell", "Jinja2", "prometheus-client", "pydantic", "PyYAML", "tomlkit"),
-    "zstandard",
+    *("packaging", "zstandard"),
 )
 
 
