@@ -28,7 +28,7 @@ def counting(host, command, **options):
     if is_here and when == "during":
         connection.gevent.spawn_later(0.3, die)
     if is_here and when == "announce":
-        print("at the point", flush=True)
+        print("at the point", file=sys.__stdout__, flush=True)
     result = run_shell_command(host, command, **options)
     if is_here and when != "announce":
         die()
