@@ -37,6 +37,12 @@ def diff(path: str, before: str | None, after: str | None) -> str:
     return without_digests("\n".join(lines)) or "(only a secret or the line endings differ)"
 
 
+def shown_words(path: str, text: str | None) -> set[str]:
+    """Those that a snapshot would hold, such as the name of a mistyped setting."""
+    reducer = _reducer(path)
+    return set(re.findall(r"[\w+-]+", "\n".join(_lines(text, reducer)))) if reducer else set()
+
+
 def without_quotations(said: str, path: str, *texts: str | None) -> str:
     """A program's complaint about a file, without the parts of it that a snapshot withholds."""
     reducer, withhold = _reducer(path), Withhold()

@@ -99,7 +99,11 @@ def write(
         reader=reader,
     )
     try:
-        context.run(script, purpose=f"change {path}, which is left as it was")
+        context.run(
+            script,
+            purpose=f"change {path}, which is left as it was",
+            harmless=disclosure.shown_words(path, after),
+        )
     except Stop as refusal:
         refusal.args = (disclosure.without_quotations(str(refusal), path, before, after),)
         raise

@@ -18,6 +18,7 @@ ERRORS = (
     '2026-12-26T07:52:41.123456789Z level=fatal msg="overlay2 is not supported over ext4"',
     "failed to load plugin io.containerd.grpc.v1.cri: no IPv6, GPUs or SystemdCgroup; ExecStartPre",
     "files.put failed: OSError, then JSONDecodeError, for the unit containerd.service",
+    "ModuleNotFoundError: No module named 'requests'",
     "GPU-8f3a1c2d-1111-2222-3333-0123456789ab has less than 16 MiB free",
     "NVRM: API mismatch for NVreg_EnableMSI=1, with PATH=/usr/bin and k3s",
 )

@@ -1,7 +1,7 @@
 """A program's error keeps its words, paths and numbers, and loses the values that it quotes."""
 
 import re
-from typing import Match
+from typing import Container, Match
 
 from ..masks import MASK, without_digests
 from ..redact import redact
@@ -18,7 +18,7 @@ _ASSIGNMENT = re.compile(
 _QUOTED = re.compile(r"""(\w*[ =:]{0,2})(["'`])([^\s"'`]+)(?=["'`](?! command not found))""")
 _ANNOUNCES_A_NAME = re.compile(
     r"(?i)(?:field|key|flag|option|gate|plugin|type|module|runtime|handler|driver|table|for|exec"
-    r"|program|symbol|name|controller|mode|as|kind|version|result|resourceName)\W*"
+    r"|program|symbol|named?|controller|mode|as|kind|version|result|resourceName)\W*"
 )
 _NAME = re.compile(r"[/-].*|[\w:-]+(?:[./][\w:=-]+)+|.{1,4}|.*(?i:nvidia|cuda|container|docker).*")
 # The reader needs the id of a public key or a GPU, and the name of an option or a package.
@@ -38,10 +38,11 @@ _PART_OF_A_WORD = re.compile(
 _LONGEST_PART = 40
 
 
-def log_text(text: str) -> str:
+def log_text(text: str, harmless: Container[str] = ()) -> str:
+    """The `harmless` words stay, however random they look."""
     text = without_digests(urls_in(redact(_LOGGERS_FIELDS.sub("", text)), Withhold()))
     text = _QUOTED.sub(_quoted, _ASSIGNMENT.sub(_assignment, text))
-    return _TOKEN.sub(_token, text)
+    return _TOKEN.sub(lambda found: _token(found, harmless), text)
 
 
 def _assignment(found: Match[str]) -> str:
@@ -55,8 +56,9 @@ def _quoted(found: Match[str]) -> str:
     return found.group() if is_name else before + quote + MASK
 
 
-def _token(found: Match[str]) -> str:
-    return found.group() if found.group("needed") or _is_words(found.group()) else MASK
+def _token(found: Match[str], harmless: Container[str]) -> str:
+    token = found.group()
+    return token if found.group("needed") or token in harmless or _is_words(token) else MASK
 
 
 def _is_words(token: str) -> bool:
