@@ -6,7 +6,16 @@ from gpuready.checks.common.engine_fixes import register_nvidia
 from gpuready.checks.common.handlers import KUBELET_CONFIG
 from gpuready.checks.engines.containerd import RESTART, cri_config, cri_fault
 from gpuready.evidence.snapshot import Snapshot
-from gpuready.judging.check import Verdict, caused_by, check, failed, passed, unknown, warned
+from gpuready.judging.check import (
+    Verdict,
+    caused_by,
+    check,
+    failed,
+    passed,
+    skipped,
+    unknown,
+    warned,
+)
 from gpuready.model.cluster import pod_runtimes
 from gpuready.model.cluster.kubelet import Value
 from gpuready.model.engines import containerd, crio, docker
@@ -29,7 +38,12 @@ _DRAIN = "# Drain the node first: running pods keep the cgroups that they have."
     requires=["containerd.nvidia-runtime", "crio.config-parses"],
 )
 def driver_matches_policy(host: Snapshot, policy: HostPolicy) -> Iterator[Verdict]:
-    """CRI-O and each of containerd's handlers use the cgroup driver that the policy names."""
+    """CRI-O, k3s, RKE2 and each of containerd's handlers use the policy's cgroup driver."""
+    engines = policy.engines
+    if policy.cgroup.driver and engines.rancher:
+        yield _bundled_against(host, engines.rancher, policy.cgroup.driver)
+    elif policy.cgroup.driver and not (engines.docker or engines.containerd or engines.crio):
+        yield skipped("the policy names no engine that it applies to, so take it out")
     if policy.engines.crio and policy.cgroup.driver and crio.is_present(host):
         manager, where = _crio_manager(host)
         if manager == policy.cgroup.driver:
@@ -119,8 +133,7 @@ def _used_by_gpu_pods(found: Handlers) -> set[str]:
 def _bundled(host: Snapshot, distribution: str) -> Iterator[Verdict]:
     """These choose one driver for the kubelet and for runc. A template can add another."""
     found = pod_runtimes.handlers_on_disk(host, distribution)
-    runc = found.by_name.get("runc") if found else None
-    wanted = runc.cgroup_driver if runc else None
+    wanted = _chosen_driver(found)
     if found and wanted:
         yield passed(f"{distribution} uses {wanted} cgroups")
         for handler in found.nvidia:
@@ -130,6 +143,23 @@ def _bundled(host: Snapshot, distribution: str) -> Iterator[Verdict]:
                     f"{_DRAIN}\n# Set it in the template beside that file, and restart"
                     f" {distribution}.",
                 )
+
+
+def _bundled_against(host: Snapshot, distribution: str, wanted: str) -> Verdict:
+    chosen = _chosen_driver(pod_runtimes.handlers_on_disk(host, distribution))
+    if chosen is None:
+        return skipped(f"{distribution} chooses its own at its first start, so take it out")
+    if chosen == wanted:
+        return passed(f"{distribution} uses {chosen} cgroups")
+    return failed(
+        f"{distribution} has chosen {chosen} cgroups; the policy wants {wanted}",
+        f"# gpuready does not set this for {distribution}. Take cgroup.driver out of the policy.",
+    )
+
+
+def _chosen_driver(found: Handlers | None) -> str | None:
+    runc = found.by_name.get("runc") if found else None
+    return runc.cgroup_driver if runc else None
 
 
 def _crio_manager(host: Snapshot) -> tuple[str, str]:

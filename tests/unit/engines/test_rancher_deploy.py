@@ -147,6 +147,20 @@ def test_a_daemon_that_does_not_answer_fails_and_is_not_restarted_blindly(node):
     assert "does not answer" in summaries(plan(node, POLICY, restart=True), "stopped")[0]
 
 
+@pytest.mark.parametrize("driver, outcome", [("systemd", "pass"), ("cgroupfs", "fail")])
+def test_the_cgroup_driver_that_it_chose_is_judged_against_the_policys(node, driver, outcome):
+    start_rancher(node, "k3s", generated())
+    finding = node.audit(f"{POLICY}\ncgroup: {{driver: {driver}}}")["cgroup.driver-matches-policy"]
+    assert finding.outcome == outcome
+
+
+def test_a_cgroup_driver_that_nothing_can_be_judged_by_says_why(node):
+    node.remove(BUNDLED_CONFIGS["k3s"])
+    for engine, why in (("k3s", "at its first start"), ("podman", "names no engine")):
+        findings = node.audit(f"engines: {{{engine}: }}\ncgroup: {{driver: systemd}}")
+        assert why in findings["cgroup.driver-matches-policy"].message
+
+
 def test_the_wrong_distribution_is_named(node):
     start_rancher(node, "k3s", generated())
     assert "RKE2, which is not" in only(node, "rancher.installed", policy="engines: {rke2: }")
