@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from . import shell
+from .installed import wheel
 from .site import CHECKOUT
 
 pytestmark = pytest.mark.extended
@@ -58,14 +59,10 @@ def test_a_process_that_outlives_its_container_is_found(site):
 
 def install_gpuready(guest, folder):
     version = guest.run("python3 -c 'import sys; print(*sys.version_info[:2], sep=\".\")'").stdout
-    shell.run(
-        [
-            *(sys.executable, "-m", "pip", "install", "--no-compile", "--target", folder),
-            *("--only-binary=:all:", "--python-version", version.strip()),
-            *("-c", CHECKOUT / "constraints.txt", *LIBRARIES),
-        ]
-    )
-    shell.run(["cp", "-rL", CHECKOUT / "src/gpuready", folder])
+    pip = [sys.executable, "-m", "pip", "install", "--no-compile", "--target", folder]
+    for_guest = ["--only-binary=:all:", "--python-version", version.strip()]
+    shell.run([*pip, *for_guest, "-c", CHECKOUT / "constraints.txt", *LIBRARIES])
+    shell.run([*pip, "--no-deps", wheel(folder.parent)])
     packed = shell.run(["sh", "-c", 'tar -C "$0" -c . | gzip -1 | base64', folder]).stdout
     guest.run("mkdir /opt/gpuready && base64 -d | tar -xz -C /opt/gpuready", input=packed)
     program = "/usr/local/bin/gpuready"
