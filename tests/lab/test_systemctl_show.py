@@ -7,6 +7,7 @@ import tarfile
 
 import pytest
 
+from gpuready.judging.site_evidence import as_sites_see_it
 from gpuready.model.host.units import command_line, unit_files
 from gpuready.parsers.systemd import parse_show, split_words
 from tests.support.generated_settings import unit_case
@@ -40,7 +41,8 @@ def test_the_real_systemd_agrees(bare_guest, empty_host):
     files = {path: text for each in cases.values() for path, text in each.items()}
     for path, text in files.items():
         empty_host.write(path, text)
-    snapshot = empty_host.snapshot(live=False, units=cases)
+    # Whole, since the values that a snapshot withholds could not be compared.
+    snapshot = as_sites_see_it(empty_host.snapshot(live=False, units=cases, site_files=list(files)))
 
     units = " ".join(cases)
     bare_guest.run("base64 -d | tar -xzC /", input=archive(files | {RECORD: RECORDER}))
