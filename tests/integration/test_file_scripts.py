@@ -18,7 +18,7 @@ READER = files.Reader("example.service")
 def session(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "PENDING_FOLDER", str(tmp_path / "pending"))
 
-    def run(script, purpose):
+    def run(script, **_):
         done = subprocess.run(["sh", "-eu"], input=script, capture_output=True, text=True)
         if done.returncode:
             raise Stop(done.stdout + done.stderr)

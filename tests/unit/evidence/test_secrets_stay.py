@@ -214,7 +214,7 @@ def test_a_validator_that_quotes_the_file_gives_nothing_away(host, path):
     planter, context = Planter(0), planning_context(host)
     text = planter(FILES[path], path)
 
-    def refuse(script, purpose):
+    def refuse(script, purpose, **_):
         raise Stop(f"could not {purpose}: invalid value in {' | '.join(text.splitlines())}")
 
     context.run = refuse
