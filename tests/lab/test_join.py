@@ -113,7 +113,6 @@ def test_check_judges_the_joined_node_as_a_node(ready, cluster):
     assert list(ready.problems()) == ["kubernetes.kubelet-running"]
 
 
-@pytest.mark.extended
 def test_so_does_one_that_stock_pyinfra_deploys(bare_guest, repository, cluster, tmp_path):
     site = kubernetes_site(tmp_path, bare_guest, repository)
     site.verifies = True
