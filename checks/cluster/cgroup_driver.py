@@ -42,7 +42,7 @@ def driver_matches_policy(host: Snapshot, policy: HostPolicy) -> Iterator[Verdic
     engines = policy.engines
     if policy.cgroup.driver and engines.rancher:
         yield _bundled_against(host, engines.rancher, policy.cgroup.driver)
-    elif policy.cgroup.driver and not (engines.docker or engines.containerd or engines.crio):
+    elif policy.cgroup.driver and not engines.take_a_cgroup_driver:
         yield skipped("the policy names no engine that it applies to, so take it out")
     if policy.engines.crio and policy.cgroup.driver and crio.is_present(host):
         manager, where = _crio_manager(host)
@@ -133,7 +133,7 @@ def _used_by_gpu_pods(found: Handlers) -> set[str]:
 def _bundled(host: Snapshot, distribution: str) -> Iterator[Verdict]:
     """These choose one driver for the kubelet and for runc. A template can add another."""
     found = pod_runtimes.handlers_on_disk(host, distribution)
-    wanted = _chosen_driver(found)
+    wanted = pod_runtimes.chosen_cgroup_driver(host, distribution)
     if found and wanted:
         yield passed(f"{distribution} uses {wanted} cgroups")
         for handler in found.nvidia:
@@ -146,7 +146,7 @@ def _bundled(host: Snapshot, distribution: str) -> Iterator[Verdict]:
 
 
 def _bundled_against(host: Snapshot, distribution: str, wanted: str) -> Verdict:
-    chosen = _chosen_driver(pod_runtimes.handlers_on_disk(host, distribution))
+    chosen = pod_runtimes.chosen_cgroup_driver(host, distribution)
     if chosen is None:
         return skipped(f"{distribution} chooses its own at its first start, so take it out")
     if chosen == wanted:
@@ -155,11 +155,6 @@ def _bundled_against(host: Snapshot, distribution: str, wanted: str) -> Verdict:
         f"{distribution} has chosen {chosen} cgroups; the policy wants {wanted}",
         f"# gpuready does not set this for {distribution}. Take cgroup.driver out of the policy.",
     )
-
-
-def _chosen_driver(found: Handlers | None) -> str | None:
-    runc = found.by_name.get("runc") if found else None
-    return runc.cgroup_driver if runc else None
 
 
 def _crio_manager(host: Snapshot) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from pyinfra.api import Config, Inventory, State
 from gpuready.operations import files
 from gpuready.operations.boot import grub
 from gpuready.runner import reading
-from gpuready.runner.endings import Stop
+from gpuready.runner.endings import ScriptFailed, Stop
 
 READER = files.Reader("example.service")
 
@@ -18,10 +18,10 @@ READER = files.Reader("example.service")
 def session(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "PENDING_FOLDER", str(tmp_path / "pending"))
 
-    def run(script, **_):
+    def run(script, purpose, **_):
         done = subprocess.run(["sh", "-eu"], input=script, capture_output=True, text=True)
         if done.returncode:
-            raise Stop(done.stdout + done.stderr)
+            raise ScriptFailed(purpose, done.stdout + done.stderr)
         return done.stdout
 
     return SimpleNamespace(run=run, backup_folder=f"{tmp_path}/backups/run1")

@@ -15,7 +15,7 @@ from pyinfra.context import ctx_host
 from gpuready.collector.topics.mig import MIG_PROGRAM, MIG_SERVICE
 from gpuready.operations import mig as operations
 from gpuready.runner.consent import Consent
-from gpuready.runner.endings import Stop
+from gpuready.runner.endings import ScriptFailed
 from gpuready.runner.session import Session
 from gpuready.runner.steps import step
 from gpuready.runner.undo import Rollback
@@ -166,7 +166,7 @@ class MigHost:
         def run(script, *, purpose, **_):
             result = self.shell(before_script(script))
             if result.returncode:
-                raise Stop(f"could not {purpose}: {result.stdout}")
+                raise ScriptFailed(purpose, result.stdout)
             return result.stdout
 
         def snapshot(_, request, before_unpacking):

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from graphlib import TopologicalSorter
 
 from gpuready.collector.masks import without_digests
@@ -21,7 +22,7 @@ from gpuready.findings import (
     worst,
 )
 from gpuready.judging.check import Check, Verdict, skipped, unknown
-from gpuready.judging.fixes import for_login, login_is_root, warning_of_reloads
+from gpuready.judging.fixes import login_is_root, warning_of_reloads, with_sudo
 from gpuready.judging.site_evidence import as_sites_see_it, require_whole
 from gpuready.policy.host import HostPolicy
 
@@ -59,7 +60,7 @@ def audit(
     if not login_is_root(host):
         # A site's own check keeps its fix, which may be prose.
         ours = (findings[check.id] for check in active if check.is_built_in)
-        findings |= {each.id: for_login(each) for each in ours if each.fix}
+        findings |= {each.id: replace(each, fix=with_sudo(each.fix)) for each in ours if each.fix}
     return HostReport(host.name, tuple([findings[check.id] for check in active]))
 
 

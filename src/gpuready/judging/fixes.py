@@ -46,10 +46,6 @@ def warning_of_reloads(findings: dict[str, Finding]) -> dict[str, Finding]:
     }
 
 
-def for_login(finding: Finding) -> Finding:
-    return replace(finding, fix=with_sudo(finding.fix))
-
-
 @functools.lru_cache(maxsize=4096)
 def with_sudo(fix: str) -> str:
     """Comments stay as they are."""

@@ -8,7 +8,9 @@ from gpuready.collector.masks import MASK, WITHHELD, without_digests
 from gpuready.collector.redact import redact
 from gpuready.collector.reduction import repositories, settings, units
 from gpuready.collector.reduction.files import reducer_for
+from gpuready.collector.reduction.log_text import log_text
 from gpuready.collector.reduction.withholding import Reducer, Withhold, reduced_by
+from gpuready.evidence.framing import last_words
 from gpuready.runner.endings import Stop
 
 _OWN_RECORDS = "/var/lib/gpuready/"
@@ -37,10 +39,11 @@ def diff(path: str, before: str | None, after: str | None) -> str:
     return without_digests("\n".join(lines)) or "(only a secret or the line endings differ)"
 
 
-def shown_words(path: str, text: str | None) -> set[str]:
-    """Those that a snapshot would hold, such as the name of a mistyped setting."""
+def complaint_about(path: str, output: str, before: str | None, after: str | None) -> str:
+    """It keeps the words that a snapshot would hold, such as the name of a mistyped setting."""
     reducer = _reducer(path)
-    return set(re.findall(r"[\w+-]+", "\n".join(_lines(text, reducer)))) if reducer else set()
+    shown = "\n".join(_lines(after, reducer)) if reducer else ""
+    return without_quotations(log_text(last_words(output), shown), path, before, after)
 
 
 def without_quotations(said: str, path: str, *texts: str | None) -> str:

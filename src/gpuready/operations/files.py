@@ -10,7 +10,7 @@ from typing import Literal
 from gpuready.model.host.pending import DAEMON_RELOAD, PENDING_FOLDER
 from gpuready.operations import disclosure
 from gpuready.runner.context import Context
-from gpuready.runner.endings import Stop
+from gpuready.runner.endings import ScriptFailed, Stop
 from gpuready.runner.steps import Change, step
 from gpuready.templates import render
 
@@ -98,15 +98,12 @@ def write(
         notes=[DAEMON_RELOAD] if _is_unit_file(path) else [],
         reader=reader,
     )
+    purpose = f"change {path}, which is left as it was"
     try:
-        context.run(
-            script,
-            purpose=f"change {path}, which is left as it was",
-            harmless=disclosure.shown_words(path, after),
-        )
-    except Stop as refusal:
-        refusal.args = (disclosure.without_quotations(str(refusal), path, before, after),)
-        raise
+        context.run(script, purpose=purpose)
+    except ScriptFailed as failure:
+        said = disclosure.complaint_about(path, failure.output, before, after)
+        raise Stop(f"could not {purpose}: {said}") from None
 
 
 def restore(context: Context, unit: str) -> list[str]:

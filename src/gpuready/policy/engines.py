@@ -115,6 +115,11 @@ class EnginesPolicy(_KeyForEachEngine):
         return [name for name, value in self if isinstance(value, Section)]
 
     @property
+    def take_a_cgroup_driver(self) -> bool:
+        """Whether `cgroup.driver` is set for any of them."""
+        return bool(self.docker or self.containerd or self.crio)
+
+    @property
     def rancher(self) -> str | None:
         """`k3s` or `rke2`, which are configured alike."""
         return "k3s" if self.k3s else "rke2" if self.rke2 else None

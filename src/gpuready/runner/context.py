@@ -1,7 +1,5 @@
 """All that a step knows of a run. The lock, the history and the gate are not its business."""
 
-from collections.abc import Container
-
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.policy.host import HostPolicy
 from gpuready.remote.shell import Result, run_script
@@ -72,21 +70,12 @@ class Context:
         return run_script(self._session.host, script, timeout)
 
     def run(
-        self,
-        script: str,
-        *,
-        purpose: str,
-        timeout: int = 600,
-        changes_host: bool = True,
-        harmless: Container[str] = (),
+        self, script: str, *, purpose: str, timeout: int = 600, changes_host: bool = True
     ) -> str:
-        """Runs a script under `set -eu`. `purpose` completes the words "could not".
-
-        Its error may show the `harmless` words, even if they look like secrets.
-        """
+        """Runs a script under `set -eu`. `purpose` completes the words "could not"."""
         if changes_host:
             self._session.snapshots.fall_behind()
-        return self._session.shell.run(script, purpose=purpose, timeout=timeout, harmless=harmless)
+        return self._session.shell.run(script, purpose=purpose, timeout=timeout)
 
     def with_next_script(self, script: str) -> None:
         """For bookkeeping that is not worth a round trip."""

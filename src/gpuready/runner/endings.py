@@ -1,10 +1,18 @@
 """The two ways in which one host's changes end early. Other hosts go on."""
 
 from gpuready.errors import Unknown
+from gpuready.evidence.complaints import complaint
 
 
 class Stop(Exception):
     """Something is wrong, and the host has failed."""
+
+
+class ScriptFailed(Stop):
+    def __init__(self, purpose: str, output: str) -> None:
+        super().__init__(f"could not {purpose}: {complaint(output)}")
+        self.output = output
+        """As the host gave it, secrets included."""
 
 
 class Deferred(Exception):

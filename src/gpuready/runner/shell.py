@@ -1,12 +1,9 @@
 """Runs a run's scripts on its host, each only while the lock is still the run's."""
 
-from collections.abc import Container
-
 from pyinfra.api import Host
 
-from gpuready.evidence.complaints import complaint
 from gpuready.remote.shell import run_script
-from gpuready.runner.endings import Stop
+from gpuready.runner.endings import ScriptFailed
 from gpuready.runner.lock import LEASE_SECONDS, Lock
 
 
@@ -30,20 +27,14 @@ class Shell:
         self._queued.append(script)
 
     def run(
-        self,
-        script: str,
-        *,
-        purpose: str,
-        timeout: int = 600,
-        lease: int = LEASE_SECONDS,
-        harmless: Container[str] = (),
+        self, script: str, *, purpose: str, timeout: int = 600, lease: int = LEASE_SECONDS
     ) -> str:
         script, self._queued = "\n".join([*self._queued, script]), []
         if self.lock:
             script = self.lock.around(script, lease)
         result = run_script(self._host, script, timeout)
         if result.status:
-            raise Stop(f"could not {purpose}: {complaint(result.text, harmless=harmless)}")
+            raise ScriptFailed(purpose, result.text)
         return result.text
 
     def renew_lock(self, timeout: int = 600) -> None:

@@ -7,7 +7,7 @@ from gpuready.collector.engine_table import ENGINES
 from gpuready.evidence.snapshot import Snapshot
 from gpuready.model.cluster import rancher
 from gpuready.model.cluster.kubelet import runtime_in_use
-from gpuready.model.cluster.pod_runtimes import TITLES
+from gpuready.model.cluster.pod_runtimes import TITLES, chosen_cgroup_driver
 from gpuready.model.engines import docker, podman, toolkit
 from gpuready.model.engines.engine import model_of
 from gpuready.model.families import family
@@ -38,6 +38,8 @@ def refusals(host: Snapshot, policy: HostPolicy) -> Iterator[str]:
         yield reason
     if engines.rancher and (unit := rancher.unit_name(host, engines.rancher)):
         yield from _rancher(host, engines.rancher, unit)
+    if policy.cgroup.driver and (reason := _why_not_the_cgroup_driver(host, policy)):
+        yield f"{reason}; take cgroup.driver out of this host's policy"
 
 
 def podman_refusal(host: Snapshot) -> str | None:
@@ -86,6 +88,17 @@ def _bundled_runtime(host: Snapshot, policy: HostPolicy) -> Iterator[str]:
         )
     elif runtime in rancher.TITLES and runtime != policy.engines.rancher:
         yield f"pods here run in {TITLES[runtime]}, not in {named}; name engines.{runtime}"
+
+
+def _why_not_the_cgroup_driver(host: Snapshot, policy: HostPolicy) -> str | None:
+    name = policy.engines.rancher
+    if name and (chosen := chosen_cgroup_driver(host, name)):
+        return None if chosen == policy.cgroup.driver else f"{name} has chosen {chosen} cgroups"
+    if policy.engines.take_a_cgroup_driver:
+        return None
+    if name:
+        return f"{name} chooses its own cgroup driver at its first start"
+    return "the policy names no engine whose cgroup driver gpuready sets"
 
 
 def _rancher(host: Snapshot, name: str, unit: str) -> Iterator[str]:

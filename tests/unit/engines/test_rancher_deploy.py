@@ -161,6 +161,20 @@ def test_a_cgroup_driver_that_nothing_can_be_judged_by_says_why(node):
         assert why in findings["cgroup.driver-matches-policy"].message
 
 
+def test_a_cgroup_driver_that_no_deploy_can_bring_about_is_refused_before_any_change(node):
+    def planned(engines, driver):
+        return plan(node, f"engines: {engines}\ncgroup: {{driver: {driver}}}", restart=True)
+
+    node.remove(BUNDLED_CONFIGS["k3s"])
+    refused = {"at its first start": planned("{k3s: }", "systemd")}
+    refused["names no engine"] = planned("{}", "systemd")
+    start_rancher(node, "k3s", generated())
+    refused["has chosen systemd"] = planned("{k3s: }", "cgroupfs")
+    for why, [stopped] in refused.items():
+        assert stopped.kind == "stopped" and why in stopped.summary
+    assert summaries(planned("{k3s: }", "systemd"), "stopped") == []
+
+
 def test_the_wrong_distribution_is_named(node):
     start_rancher(node, "k3s", generated())
     assert "RKE2, which is not" in only(node, "rancher.installed", policy="engines: {rke2: }")

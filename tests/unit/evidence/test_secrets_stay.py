@@ -16,7 +16,7 @@ from gpuready.judging.audit import audit
 from gpuready.model.settings import settings
 from gpuready.operations import disclosure, files
 from gpuready.operations.packages.repositories import Repository
-from gpuready.runner.endings import Stop
+from gpuready.runner.endings import ScriptFailed, Stop
 from tests.support import host as support
 from tests.support.healthy_engines import RUNTIME
 from tests.support.host import outcomes
@@ -215,12 +215,23 @@ def test_a_validator_that_quotes_the_file_gives_nothing_away(host, path):
     text = planter(FILES[path], path)
 
     def refuse(script, purpose, **_):
-        raise Stop(f"could not {purpose}: invalid value in {' | '.join(text.splitlines())}")
+        raise ScriptFailed(purpose, f"invalid value in {' | '.join(text.splitlines())}")
 
     context.run = refuse
     with pytest.raises(Stop, match="invalid value") as refusal:
         files.write(context, path, None, text)
     assert planter.found_in(str(refusal.value)) == []
+
+
+def test_a_validator_may_name_a_mistyped_setting_that_looks_like_a_secret(host):
+    context, path = planning_context(host), "/etc/systemd/system/docker.service.d/gpuready.conf"
+
+    def refuse(script, purpose, **_):
+        raise ScriptFailed(purpose, "Unknown key 'LimitMEMLOKC', and Zq7Xk2Lp9w")
+
+    context.run = refuse
+    with pytest.raises(Stop, match="Unknown key 'LimitMEMLOKC', and REDACTED"):
+        files.write(context, path, None, "[Service]\nLimitMEMLOKC=infinity\n")
 
 
 def test_a_package_managers_error_keeps_only_the_usual_parts_of_a_url():

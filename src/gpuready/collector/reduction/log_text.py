@@ -38,8 +38,9 @@ _PART_OF_A_WORD = re.compile(
 _LONGEST_PART = 40
 
 
-def log_text(text: str, harmless: Container[str] = ()) -> str:
-    """The `harmless` words stay, however random they look."""
+def log_text(text: str, shown_anyway: str = "") -> str:
+    """Words that are also in `shown_anyway` stay, however random they look."""
+    harmless = {found.group() for found in _TOKEN.finditer(shown_anyway)}
     text = without_digests(urls_in(redact(_LOGGERS_FIELDS.sub("", text)), Withhold()))
     text = _QUOTED.sub(_quoted, _ASSIGNMENT.sub(_assignment, text))
     return _TOKEN.sub(lambda found: _token(found, harmless), text)

@@ -18,6 +18,13 @@ def handlers_on_disk(host: Snapshot, runtime: str | None) -> Handlers | None:
     return model_of(runtime).handlers(host) if runtime in ENGINES else None
 
 
+def chosen_cgroup_driver(host: Snapshot, distribution: str) -> str | None:
+    """The one that a distribution with its own containerd gave runc at its last start."""
+    found = handlers_on_disk(host, distribution)
+    runc = found.by_name.get("runc") if found else None
+    return runc.cgroup_driver if runc else None
+
+
 def live_cri(host: Snapshot, runtime: str) -> LiveCri | None:
     return model_of(runtime).live_cri(host)
 
