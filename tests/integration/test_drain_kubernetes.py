@@ -58,7 +58,9 @@ class Node:
         self.cluster.api("PATCH", f"{path}/{name}/status", {"status": status})
 
     def pods(self, *, evicted=False):
-        listed = (pod["metadata"] for pod in self.cluster.api("GET", self.pods_path)["items"])
+        """Those that run. The API server removes any other without waiting for a kubelet."""
+        running = self.cluster.api("GET", f"{self.pods_path}?fieldSelector=status.phase=Running")
+        listed = (pod["metadata"] for pod in running["items"])
         return [pod["name"] for pod in listed if ("deletionTimestamp" in pod) == evicted]
 
     def remove_pod(self, name):
@@ -92,6 +94,7 @@ def node(kubernetes):
     node.kubelet = gevent.spawn(node.stop_evicted_pods)
     yield node
     node.kubelet.kill()
+    node.kubelet.get()
 
 
 def test_work_is_evicted_the_nodes_own_pods_stay_and_a_later_run_resumes(node):
