@@ -3,6 +3,8 @@ BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # More than two cores can run, since many tests wait for a server or a time-out.
 TEST_PROCESSES ?= 4
+# Without bytecode, each of the tests' many starts of gpuready would compile it again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint lab lab-all lab-tools bench
 
