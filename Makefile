@@ -11,8 +11,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/installed
 	@$(BIN)/gpuready demo
 
+# The hosts' trees are 300,000 files, which are far quicker to delete before they reach the disk.
 test: .venv/installed
-	$(BIN)/pytest --numprocesses $(TEST_PROCESSES) --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses $(TEST_PROCESSES) --dist loadfile --no-loadscope-reorder \
+		-o tmp_path_retention_policy=failed
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 from pathlib import Path
@@ -6,6 +7,7 @@ from unittest import mock
 import pytest
 from gevent import monkey
 from hypothesis import HealthCheck, settings
+from pyinfra.api import connectors
 
 from gpuready.collector.topics import driver
 from gpuready.evidence.recall import Memory
@@ -23,6 +25,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Every process of the tests has the same key, and none makes one in the developer's home.
 os.environ["GPUREADY_COMPARISON_KEY"] = "the key with which the tests compare"
+# A third of a start of kubectl, and of the API server's work, would go to collecting garbage.
+os.environ["GOGC"] = "400"
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +64,9 @@ def public_captures():
 @pytest.fixture(scope="session")
 def kubernetes(tmp_path_factory):
     """A real API server that all tests share, so each needs names of its own."""
-    with Cluster(tmp_path_factory.mktemp("kubernetes")) as cluster:
+    folder = tmp_path_factory.mktemp("kubernetes")
+    # kubectl would ask for every API again in each test's home.
+    with Cluster(folder) as cluster, mock.patch.dict(os.environ, KUBECACHEDIR=f"{folder}/cache"):
         yield cluster
 
 
@@ -77,7 +83,9 @@ def pytest_configure():
     # sockets and subprocess for all that follow, and a pytest-xdist worker could no longer wait.
     # A test that needs the patches runs the program in a process of its own.
     monkey.patch_all = lambda: None
-    gc.set_threshold(100_000, 3, 3)
+    gc.set_threshold(200_000, 10, 100)
+    # Each pyinfra inventory would search all installed packages for connectors.
+    connectors.entry_points = functools.cache(connectors.entry_points)
 
 
 def pytest_collection_finish():

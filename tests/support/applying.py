@@ -19,11 +19,8 @@ _LAB = "/run/lab"
 _FOLDERS = ("/boot", "/etc", "/proc", "/run", "/sys", "/usr/local", "/var")
 _ENTER = f"""\
 set -eu
-mount -o remount,bind,ro /
-for folder in {" ".join(_FOLDERS)}; do
-    mount --no-mtab --bind "$0$folder" $folder
-    mount --no-mtab -o remount,bind,rw $folder 2>/dev/null || true
-done
+for folder in {" ".join(_FOLDERS)}; do mount --no-mtab --bind "$0$folder" $folder; done
+mount --no-mtab -o remount,bind,ro none /
 PATH={_LAB}/bin:/usr/bin TMPDIR={_LAB} exec sh -s
 """
 _WANTS = "/etc/systemd/system/multi-user.target.wants"

@@ -3,8 +3,8 @@
 What only a running machine gives (device nodes, command output, probes) is laid over the result.
 """
 
+import contextlib
 import functools
-import json
 import os
 import shutil
 import textwrap
@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from gpuready.checks import builtin_checks
-from gpuready.collector import gatherer
+from gpuready.collector import gatherer, redact
 from gpuready.collector.main import collect
 from gpuready.collector.redact import redact_data
 from gpuready.collector.reduction.probes import reduced_answer
@@ -49,6 +49,17 @@ def _thread_in_turn(target, daemon):
 
 
 _IN_TURNS = SimpleNamespace(**vars(threading) | {"Thread": _thread_in_turn})
+# Thousands of hosts differ in a file or two, so each text is searched for secrets once.
+_redact_once = functools.lru_cache(4096)(redact.redact)
+
+
+@contextlib.contextmanager
+def _quickly():
+    with (
+        mock.patch.multiple(gatherer, threading=_IN_TURNS, redact=_redact_once),
+        mock.patch.object(redact, "redact", _redact_once),
+    ):
+        yield
 
 
 class FakeHost:
@@ -74,10 +85,12 @@ class FakeHost:
         return self.path(path).read_text()
 
     def write(self, path, content="", *, mode=0o644, mtime=INSTALLED_AT):
-        target = self.path(path)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes(content if isinstance(content, bytes) else content.encode())
-        target.chmod(mode)
+        target = f"{self.root}/{path}"
+        if not os.path.isdir(folder := os.path.dirname(target)):
+            os.makedirs(folder)
+        with open(target, "wb", buffering=0) as file:
+            file.write(content if isinstance(content, bytes) else content.encode())
+        os.chmod(target, mode)
         os.utime(target, (mtime, mtime))
 
     def replace(self, path, old, new, **options):
@@ -164,11 +177,11 @@ class FakeHost:
         path.write_text(textwrap.dedent(text))
         return Policy(path).for_host("gpu01")
 
+    @_quickly()
     def snapshot(self, *, live=True, units=(), site_files=()):
         request = {"units": list(units), "site_signatures": self.site_signatures}
         request["site_files"] = site_files
-        with mock.patch.object(gatherer, "threading", _IN_TURNS):
-            document = collect(with_signatures(request), str(self.root), live=False)
+        document = collect(with_signatures(request), str(self.root), live=False)
         for path, entry in document["files"].items():
             entry.update(self._nodes.get(entry.get("real", path), {}))
             entry["ctime"] = entry.get("mtime", 0)
@@ -181,7 +194,7 @@ class FakeHost:
                 name: probe | {"data": reduced_answer(name, probe.get("data"))}
                 for name, probe in probes.items()
             }
-            document.update(commands=_redacted(commands), probes=redact_data(probes))
+            document.update(commands=redact_data(commands), probes=redact_data(probes))
             document.update(live=True, machine="x86_64")
         return Snapshot.model_validate(
             document | {"name": "gpu01", "taken_at": NOW, "uid": self.uid}
@@ -218,16 +231,6 @@ class FakeHost:
             for name in sorted({*UNITS, *wanted, *self.units})
         ]
         return {"status": "ok", "stdout": "\n".join(blocks)}
-
-
-def _redacted(commands):
-    """Each output is searched once: most tests leave the long ones as they are."""
-    return {name: _redacted_json(json.dumps(command)) for name, command in commands.items()}
-
-
-@functools.lru_cache(64)
-def _redacted_json(text):
-    return redact_data(json.loads(text))
 
 
 def loud(findings, among="", apart_from=()):

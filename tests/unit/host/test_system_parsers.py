@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import shlex
+from string import ascii_lowercase, digits
 from xml.sax.saxutils import escape
 
 import pytest
@@ -24,7 +25,11 @@ SYNTAX = (
     *("#clear ", "<nvidia_smi_log>", "</nvidia_smi_log>", "<gpu>", "</gpu>", "a", "580.1", "09"),
 )
 soup = st.lists(st.sampled_from(SYNTAX), max_size=30).map("".join)
-names = st.from_regex(r"[a-z][a-z0-9_]{0,8}", fullmatch=True)
+names = st.builds(
+    str.__add__,
+    st.sampled_from(ascii_lowercase),
+    st.text(ascii_lowercase + digits + "_", max_size=8),
+)
 numbers = st.lists(st.integers(0, 999), min_size=3, max_size=3)
 
 PARSERS = {

@@ -45,13 +45,11 @@ def files(gatherer: Gatherer) -> None:
     gatherer.stat("/etc/systemd/system/*.wants/*", "/etc/systemd/system/*.requires/*")
     for unit in _wanted_units(gatherer):
         names = [unit] + ([re.sub(r"@.*\.", "@.", unit)] if "@" in unit else [])
+        patterns = [glob.escape(name) for name in names]
+        patterns += [glob.escape(name) + "/*.conf" for name in drop_in_folders(unit)]
         for folder in UNIT_FOLDERS:
-            patterns = [folder + "/" + glob.escape(name) for name in names]
-            patterns += [
-                "{}/{}/*.conf".format(folder, glob.escape(name)) for name in drop_in_folders(unit)
-            ]
-            gatherer.stat("{}/{}.d/*".format(folder, glob.escape(unit)))
-            for path in gatherer.read(*patterns):
+            gatherer.stat(folder + "/" + patterns[0] + ".d/*")
+            for path in gatherer.read(*(folder + "/" + each for each in patterns)):
                 for named in re.findall(
                     r"(?m)^[ \t]*EnvironmentFile[ \t]*=[ \t]*-?(/\S+)", gatherer.text(path)
                 ):
