@@ -42,7 +42,7 @@ def served_fleet(folder: Path, recording: dict[str, Any]) -> Iterator[ServedFlee
     _restore_processes(tree, recording)
     _restore_cuda(tree, root)
     key = new_key(folder / "key")
-    sshd = Sshd(folder / "sshd", key)
+    sshd = Sshd(folder / "sshd", key, flags=())
     sshd.on_login("", f"chroot {root}")
     (folder / "known_hosts").write_text(sshd.known_host)
     (folder / "ssh_config").write_text(

@@ -65,8 +65,10 @@ def public_captures():
 def kubernetes(tmp_path_factory):
     """A real API server that all tests share, so each needs names of its own."""
     folder = tmp_path_factory.mktemp("kubernetes")
+    # These two serve a busy cluster, and are half of an idle server's work.
+    cluster = Cluster(folder, ["--watch-cache=false", "--enable-priority-and-fairness=false"])
     # kubectl would ask for every API again in each test's home.
-    with Cluster(folder) as cluster, mock.patch.dict(os.environ, KUBECACHEDIR=f"{folder}/cache"):
+    with cluster, mock.patch.dict(os.environ, KUBECACHEDIR=f"{folder}/cache"):
         yield cluster
 
 

@@ -26,13 +26,14 @@ _WITHOUT = "ServiceAccount,TaintNodesByCondition"
 class Cluster(Daemons):
     access = ("--authorization-mode=RBAC",)
 
-    def __init__(self, folder):
+    def __init__(self, folder, options=()):
+        """`options` are more flags for the API server."""
         if not (ETCD and API_SERVER and KUBECTL):
             pytest.skip("etcd, kube-apiserver or kubectl is not installed")
         super().__init__(folder)
         self.kubeconfig, self._token = folder / "kubeconfig", secrets.token_hex()
         self.key, self.certificate = folder / "key.pem", folder / "certificate.pem"
-        self.port = free_port()
+        self.port, self._options = free_port(), options
         self.url = f"https://127.0.0.1:{self.port}"
 
     def kubectl(self, *words, input=None, check=True):
@@ -108,6 +109,7 @@ class Cluster(Daemons):
             f"--service-account-issuer={self.url}",
             "--service-cluster-ip-range=10.96.0.0/24",
             *self.access,
+            *self._options,
             "--allow-privileged",
             f"--disable-admission-plugins={_WITHOUT}",
         )

@@ -28,8 +28,11 @@ def free_port():
 
 
 class Sshd:
-    def __init__(self, folder, key, startups=2000, config="", wrapper=()):
-        """`config` wins over what is set here. `wrapper` is a program to run sshd under."""
+    def __init__(self, folder, key, startups=2000, config="", wrapper=(), flags=("-r",)):
+        """`config` wins over what is set here. `wrapper` is a program to run sshd under.
+
+        With -r, sshd does not load its program again at each login: a third of its work.
+        """
         if not SSHD:
             pytest.skip("sshd is not installed")
         folder.mkdir()
@@ -55,7 +58,7 @@ class Sshd:
         self._log = folder / "log"
         self._log.touch()
         self._process = subprocess.Popen(
-            [*wrapper, SSHD, "-D", "-f", folder / "sshd_config", "-E", self._log]
+            [*wrapper, SSHD, "-D", *flags, "-f", folder / "sshd_config", "-E", self._log]
         )
         wait_for(lambda: "Server listening" in self._log.read_text())
 

@@ -14,7 +14,7 @@ import signal
 import socket
 import sys
 
-PRELOADED = ("gpuready.cli.main", "gpuready.cli.check", "gevent", "jinja2", "paramiko")
+PRELOADED = ("gpuready.cli.main", "gpuready.cli.check", "gevent", "jinja2", "paramiko", "typeguard")
 
 
 def call(path, words):
@@ -47,12 +47,16 @@ def serve(path):
 
 
 def _preload():
+    import functools
     import gc
-    import importlib
+    import importlib.metadata
 
+    # gevent searches all installed packages twice for each module that it patches.
+    importlib.metadata.entry_points = functools.cache(importlib.metadata.entry_points)
     for name in PRELOADED:
         importlib.import_module(name)
     importlib.import_module("gpuready.checks").builtin_checks()
+    importlib.import_module("gpuready.remote.bundle")._packed_sources(False)
     gc.freeze()
 
 
