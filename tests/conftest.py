@@ -25,7 +25,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Every process of the tests has the same key, and none makes one in the developer's home.
 os.environ["GPUREADY_COMPARISON_KEY"] = "the key with which the tests compare"
-# A third of a start of kubectl, and of the API server's work, would go to collecting garbage.
+# A third of a start of kubectl would go to collecting garbage.
 os.environ["GOGC"] = "400"
 
 

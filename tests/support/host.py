@@ -88,7 +88,7 @@ class FakeHost:
         target = f"{self.root}/{path}"
         if not os.path.isdir(folder := os.path.dirname(target)):
             os.makedirs(folder)
-        with open(target, "wb", buffering=0) as file:
+        with open(target, "wb") as file:
             file.write(content if isinstance(content, bytes) else content.encode())
         os.chmod(target, mode)
         os.utime(target, (mtime, mtime))
