@@ -17,7 +17,11 @@ _BETWEEN_WORDS = re.compile(r"(?:[ \t]+|\\\n)*(?:#.*)?")
 _OPERATOR = re.compile(r"&&|\|\||[\n;|&]")
 _PIECE = re.compile(r"\\.|\$[({]|[<>]&|[^\\$'\"`(){}<> \t\n;|&]+|.", re.DOTALL)
 # What is certain to be part of a word, with any quotes closed. Most words are nothing more.
-_PLAIN = re.compile(r"""(?:[^\\$'"`<> \t\n;|&]+|'[^']*'|\$\{\w+\}|"(?:[^"\\$`]|\$\{\w+\})*+")*+""")
+# The counts bound the memory. `*+` would too, but matches wrongly in Debian 12's Python 3.11.2.
+_PLAIN = re.compile(
+    r"""(?:[^\\$'"`<> \t\n;|&]+|'[^']*'|\$\{\w+\}"""
+    r"""|"[^"\\$`]*(?:\$\{\w+\}[^"\\$`]*){0,32}"){0,32}"""
+)
 _NEEDS_EXPANDING = re.compile(r"""[\\$'"`]""")
 _CLOSERS = {"$(": ")", "${": "}", '"': '"', "`": "`", "'": "'"}
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?:(:?[-+])([^{}'\"`\\]*))?\})")
