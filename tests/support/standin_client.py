@@ -24,7 +24,9 @@ if "import" in words:
     if fault == "refuses":
         sys.exit("write /var/lib/docker/tmp: no space left on device")
     with tarfile.open(words[-2]) as archive:
-        archive.extractall(root / "images" / words[-1], filter="data")
+        # Debian 12's Python has no `filter`, and later ones warn without it.
+        archive.extraction_filter = lambda member, folder: member
+        archive.extractall(root / "images" / words[-1])
 elif "inspect" in words:
     if words[-1] != "cuda:12":
         sys.exit(f"Error: No such image: {words[-1]}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 import shlex
 from string import ascii_lowercase, digits
 from xml.sax.saxutils import escape
@@ -187,3 +188,11 @@ def test_the_loaded_drivers_banner(empty_host, banner, version, flavour):
 def test_the_recorded_majors():
     majors = proc.parse_character_majors((RECORDED / "proc-devices.txt").read_text())
     assert (majors["nvidia"], majors["nvidia-uvm"], majors.get("loop")) == (195, 239, None)
+
+
+def test_the_shells_patterns_have_no_repeat_that_debian_12s_python_gets_wrong(capsys):
+    for pattern in vars(shell).values():
+        if isinstance(pattern, re.Pattern):
+            re.compile(pattern.pattern, re.DEBUG)
+    parsed = capsys.readouterr().out
+    assert "MAX_REPEAT" in parsed and "POSSESSIVE" not in parsed
