@@ -4,6 +4,6 @@ from gpuready.collector.reduction.log_text import log_text
 from gpuready.evidence.framing import last_words
 
 
-def complaint(output: str, lines: int = 8) -> str:
+def complaint(output: str, lines: int = 8, shown_anyway: str = "") -> str:
     """Its last words, where they read like language, names, versions or numbers."""
-    return log_text(last_words(output, lines))
+    return log_text(last_words(output, lines), shown_anyway)

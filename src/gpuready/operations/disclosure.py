@@ -8,9 +8,8 @@ from gpuready.collector.masks import MASK, WITHHELD, without_digests
 from gpuready.collector.redact import redact
 from gpuready.collector.reduction import repositories, settings, units
 from gpuready.collector.reduction.files import reducer_for
-from gpuready.collector.reduction.log_text import log_text
 from gpuready.collector.reduction.withholding import Reducer, Withhold, reduced_by
-from gpuready.evidence.framing import last_words
+from gpuready.evidence.complaints import complaint
 from gpuready.runner.endings import Stop
 
 _OWN_RECORDS = "/var/lib/gpuready/"
@@ -43,10 +42,10 @@ def complaint_about(path: str, output: str, before: str | None, after: str | Non
     """It keeps the words that a snapshot would hold, such as the name of a mistyped setting."""
     reducer = _reducer(path)
     shown = "\n".join(_lines(after, reducer)) if reducer else ""
-    return without_quotations(log_text(last_words(output), shown), path, before, after)
+    return _without_quotations(complaint(output, shown_anyway=shown), path, before, after)
 
 
-def without_quotations(said: str, path: str, *texts: str | None) -> str:
+def _without_quotations(said: str, path: str, *texts: str | None) -> str:
     """A program's complaint about a file, without the parts of it that a snapshot withholds."""
     reducer, withhold = _reducer(path), Withhold()
     if reducer is None:
