@@ -24,8 +24,8 @@ if "import" in words:
     if fault == "refuses":
         sys.exit("write /var/lib/docker/tmp: no space left on device")
     with tarfile.open(words[-2]) as archive:
-        # Debian 12's Python has no `filter`, and later ones warn without it.
-        archive.extraction_filter = lambda member, folder: member
+        # Debian 12's Python has no filters.
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(root / "images" / words[-1])
 elif "inspect" in words:
     if words[-1] != "cuda:12":

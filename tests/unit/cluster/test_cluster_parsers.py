@@ -142,7 +142,7 @@ def test_any_slurm_file_is_read_or_called_malformed(text):
             assert all(count >= 0 for count in slurm.gpu_counts(line).values())
 
 
-@given(st.dictionaries(st.text("abz-").map("a{}".format), st.text("a/=", min_size=1)))
+@given(st.dictionaries(st.from_regex(r"[a-z][a-z-]*", fullmatch=True), st.text("a/=", min_size=1)))
 def test_a_flag_means_the_same_with_a_space_or_an_equals_sign(flags):
     spaced = [word for name, value in flags.items() for word in (f"--{name}", value)]
     joined = [f"--{name}={value}" for name, value in flags.items()]
