@@ -7,6 +7,7 @@ The fork gets the caller's streams, environment and folder, and ends as any Pyth
 pyinfra and patches for gevent by itself, and only where the program would.
 """
 
+import _thread
 import marshal
 import os
 import select
@@ -65,11 +66,11 @@ def _forked_for(caller):
     words, environment, folder = marshal.loads(request)
     if pid := os.fork():
         # A caller that was killed at its time limit takes the program with it.
-        if caller in select.select([caller, os.pidfd_open(pid)], [], [])[0]:
-            os.kill(pid, signal.SIGKILL)
-        else:
+        _thread.start_new_thread(lambda: caller.recv(1) or os.kill(pid, signal.SIGKILL), ())
+        try:
             caller.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-        os._exit(0)
+        finally:
+            os._exit(0)
     os.setsid()
     for number, stream in enumerate(streams):
         os.dup2(stream, number)

@@ -86,4 +86,4 @@ def _packed_sources(with_verify: bool) -> str:
         name = ".".join((_PACKAGE, *path.relative_to(folder).with_suffix("").parts))
         if with_verify or not path.is_relative_to(folder / "verify"):
             sources[name.removesuffix(".__init__")] = path.read_text("utf-8")
-    return base64.b64encode(zlib.compress(json.dumps(sources).encode(), 9)).decode()
+    return base64.b64encode(zlib.compress(json.dumps(sources).encode())).decode()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 from collections.abc import Mapping, Sequence
 
@@ -32,14 +33,7 @@ class Process:
         self.stderr = FileObjectPosix(from_stderr, "rb")
         theirs = (stdin, stdout, stderr)
         try:
-            self.pid: int = _spawn(
-                argv[0],
-                argv,
-                os.environ if environment is None else environment,
-                file_actions=[(os.POSIX_SPAWN_DUP2, end, to) for to, end in enumerate(theirs)],
-                setsid=own_session,
-                setsigdef=[signal.SIGPIPE],
-            )
+            self.pid = _start(argv, environment, theirs, own_session)
         except OSError:
             self.close_pipes()
             raise
@@ -69,3 +63,26 @@ class Process:
         self._watcher.stop()
         self._watcher.close()
         self._ended.set()
+
+
+def _start(
+    argv: Sequence[str],
+    environment: Mapping[str, str] | None,
+    streams: Sequence[int],
+    own_session: bool,
+) -> int:
+    try:
+        pid: int = _spawn(
+            argv[0],
+            argv,
+            os.environ if environment is None else environment,
+            file_actions=[(os.POSIX_SPAWN_DUP2, end, to) for to, end in enumerate(streams)],
+            setsid=own_session,
+            setsigdef=[signal.SIGPIPE],
+        )
+    except NotImplementedError:
+        # A Python built for a glibc before 2.26, such as conda's, cannot ask for a session.
+        if not (program := shutil.which(argv[0])):
+            raise FileNotFoundError(argv[0]) from None
+        return _start(["setsid", program, *argv[1:]], environment, streams, own_session=False)
+    return pid

@@ -43,7 +43,7 @@ def test_docker_is_missing_only_where_the_policy_names_it(host):
         ('{"mtu": NaN}', "NaN is not JSON"),
         ("[]", "expected an object"),
         (b'{"labels": ["caf\xe9=1"]}', "not UTF-8"),
-        ('{"builder":' * 5000, "nested more than"),
+        pytest.param('{"builder":' * 5000 + "1" + "}" * 5000, "nested more than", id="deep"),
     ],
 )
 def test_a_daemon_json_that_does_not_parse_is_one_failure(host, text, says):
