@@ -11,8 +11,12 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/installed
 	@$(BIN)/gpuready demo
 
-# The hosts' trees are 300,000 files, which are far quicker to delete before they reach the disk.
+# The hosts' trees are 300,000 files. They go into memory, if programs may run there and it has
+# room, and each is deleted once its test has passed.
+test: PYTEST_DEBUG_TEMPROOT ?= $(shell findmnt -bno AVAIL,OPTIONS /dev/shm | \
+	awk 'END { if ($$1 > 4e9 && !/noexec/) print "/dev/shm" }')
 test: .venv/installed
+	PYTEST_DEBUG_TEMPROOT=$(PYTEST_DEBUG_TEMPROOT) \
 	$(BIN)/pytest --numprocesses $(TEST_PROCESSES) --dist loadfile --no-loadscope-reorder \
 		-o tmp_path_retention_policy=failed
 

@@ -67,8 +67,8 @@ def kubernetes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kubernetes")
     # These two serve a busy cluster, and are half of an idle server's work.
     cluster = Cluster(folder, ["--watch-cache=false", "--enable-priority-and-fairness=false"])
-    # kubectl would ask for every API again in each test's home.
-    with cluster, mock.patch.dict(os.environ, KUBECACHEDIR=f"{folder}/cache"):
+    # kubectl would ask for every API again in each test's home. Go's idle threads spin.
+    with mock.patch.dict(os.environ, KUBECACHEDIR=f"{folder}/cache", GOMAXPROCS="1"), cluster:
         yield cluster
 
 
@@ -88,6 +88,11 @@ def pytest_configure():
     gc.set_threshold(200_000, 10, 100)
     # Each pyinfra inventory would search all installed packages for connectors.
     connectors.entry_points = functools.cache(connectors.entry_points)
+
+
+def pytest_collection_modifyitems(items):
+    """Unit tests come last, to fill the cores to the end. Those of verify mostly wait."""
+    items.sort(key=lambda item: "/unit/" in item.nodeid and "/unit/verify/" not in item.nodeid)
 
 
 def pytest_collection_finish():

@@ -16,17 +16,19 @@ import yaml
 from gpuready.cli.demo import FLEET
 from gpuready.collector.main import framed
 from tests.support.command_line import GPUREADY, Ending, environment, run, run_program, start
-from tests.support.sshd import Sshd, free_port, new_key, wait_for
+from tests.support.sshd import FLEET_KIND, Sshd, free_port, new_key, wait_for
 
 HANG = "cat >/dev/null; while echo; do sleep 1; done"
 
 
 class Site:
     def __init__(self, folder, stack):
-        self.folder, self.key, self._stack, self.hosts = folder, new_key(folder / "key"), stack, {}
+        self.folder, self._stack, self.hosts = folder, stack, {}
+        self.key = new_key(folder / "key", kind=FLEET_KIND)
 
     def server(self, script="", **options):
-        server = Sshd(self.folder / f"sshd-{os.urandom(4).hex()}", self.key, **options)
+        folder = self.folder / f"sshd-{os.urandom(4).hex()}"
+        server = Sshd(folder, self.key, kind=FLEET_KIND, **options)
         self._stack.callback(server.stop)
         server.on_login(script)
         return server

@@ -5,7 +5,7 @@ import yaml
 from gpuready.collector.main import framed
 from tests.support.command_line import run
 from tests.support.healthy import healthy_host
-from tests.support.sshd import Sshd, new_key
+from tests.support.sshd import FLEET_KIND, Sshd, new_key
 from tests.support.standin_gpus import StandinGpus
 
 # Any other script really runs, with a /var/lib of its own.
@@ -39,7 +39,7 @@ class ReplayedNodes:
     """One server for each of the conditions."""
 
     def __init__(self, folder, stack):
-        self.folder, self.key = folder, new_key(folder / "key")
+        self.folder, self.key = folder, new_key(folder / "key", kind=FLEET_KIND)
         self.state = folder / "var-lib"
         self.state.mkdir()
         self.servers = {name: self._serve(name, stack) for name in CONDITIONS}
@@ -72,7 +72,7 @@ class ReplayedNodes:
             host.probes = probes
             answers[name] = folder / name
             answers[name].write_text(framed(host.snapshot().model_dump(exclude_defaults=True)))
-        server = Sshd(folder / "sshd", self.key)
+        server = Sshd(folder / "sshd", self.key, kind=FLEET_KIND)
         stack.callback(server.stop)
         server.on_login(_LOGIN.format(state=self.state, **answers))
         return server

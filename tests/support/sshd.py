@@ -12,6 +12,14 @@ import pytest
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
 
+# The default exchange takes several times as much CPU. paramiko knows only the second name.
+_EXCHANGES = {
+    "ed25519": "curve25519-sha256,curve25519-sha256@libssh.org",
+    "ecdsa": "ecdh-sha2-nistp256",
+}
+# For hundreds of logins: OpenSSH leaves these to OpenSSL, and a login takes a third less CPU.
+FLEET_KIND = "ecdsa"
+
 
 def new_key(path, passphrase="", kind="ed25519"):
     subprocess.run(["ssh-keygen", "-q", "-t", kind, "-N", passphrase, "-f", path], check=True)
@@ -28,7 +36,9 @@ def free_port():
 
 
 class Sshd:
-    def __init__(self, folder, key, startups=2000, config="", wrapper=(), flags=("-r",)):
+    def __init__(
+        self, folder, key, startups=2000, config="", wrapper=(), flags=("-r",), kind="ed25519"
+    ):
         """`config` wins over what is set here. `wrapper` is a program to run sshd under.
 
         With -r, sshd does not load its program again at each login: a third of its work.
@@ -38,7 +48,7 @@ class Sshd:
         folder.mkdir()
         self.folder, self.port, self.user = folder, free_port(), getpass.getuser()
         self.address = f"127.0.0.1:{self.port}"
-        self.host_key = new_key(folder / "host_key")
+        self.host_key = new_key(folder / "host_key", kind=kind)
         self.known_host = f"[127.0.0.1]:{self.port} {public_half(self.host_key)}\n"
         self.on_login("")
         (folder / "sshd_config").write_text(
@@ -46,8 +56,7 @@ class Sshd:
             f"AuthorizedKeysFile {key}.pub\nStrictModes no\nUsePAM no\nPasswordAuthentication no\n"
             f"KbdInteractiveAuthentication no\nForceCommand /bin/sh {folder}/login.sh\n"
             "PermitOpen 127.0.0.1:*\n"
-            # The default takes several times as much CPU. paramiko knows only the second name.
-            "KexAlgorithms curve25519-sha256,curve25519-sha256@libssh.org\n"
+            f"KexAlgorithms {_EXCHANGES[kind]}\n"
             # One server may stand for a whole fleet.
             f"MaxStartups {startups}\nLogLevel VERBOSE\n"
             # Keeps bash from running the user's own ~/.bashrc at each command.
